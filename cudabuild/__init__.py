@@ -1,0 +1,15 @@
+"""Build CUDA extensions from the loaded modules. The interface is the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+__version__ = "0.1.0"
+__all__ = ["__version__", "main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `cudabuild` command and give its exit status. It may replace this process."""
+    from ._cli.main import run
+
+    return run(argv)

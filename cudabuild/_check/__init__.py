@@ -1,0 +1,1 @@
+"""Faults that can be known before the first compile."""

@@ -1,0 +1,109 @@
+"""Turn "a component of such a version is needed" into module commands that can be pasted."""
+
+from __future__ import annotations
+
+import functools
+import re
+import shlex
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from .._model import Toolchain
+from .._survey import catalog
+from .._survey.catalog import Offer
+from .._survey.modules import loaded_names
+from .._survey.situation import Situation
+from .._versions import Version, numbers
+
+Accept = Callable[[Version], bool]
+
+_OTHER_NAMES = {"gcc": ("gcc", "gnu", "gcc-native", "gcccore"), "python": ("python", "cray-python")}
+_FOR_CUDA = re.compile(r"cuda[-_./]?(\d+(?:\.\d+)?)|[-_]cu(\d\d)|-(\d\d)\.x", re.IGNORECASE)
+
+
+class Proposal(NamedTuple):
+    module: str
+    commands: tuple[tuple[str, ...], ...]
+
+    def __str__(self) -> str:
+        return " && ".join(shlex.join(["module", *words]) for words in self.commands)
+
+
+class Advisor:
+    """Module names only suggest versions; the files are believed once a module is loaded."""
+
+    def __init__(
+        self,
+        situation: Situation,
+        toolchain: Toolchain,
+        skip: Iterable[str] = (),
+        may_list: bool = True,
+    ) -> None:
+        self._may_list = may_list
+        self._situation = situation
+        self._cuda = toolchain.cuda.version if toolchain.cuda else ()
+        self._loaded = [] if situation.stale_modules else loaded_names(situation.environ)
+        self._skip = {*skip, *self._loaded}
+        self.proposals: dict[str, Proposal] = {}  # by the text of the fix
+
+    @functools.cached_property
+    def _offers(self) -> list[Offer]:
+        return catalog.offers(self._situation.environ) if self._may_list else []
+
+    def fix(
+        self, what: str, otherwise: str, accept: Accept | None = None, best: Version = ()
+    ) -> str:
+        proposal = self.propose(what, accept, best)
+        if proposal is None:
+            return otherwise
+        self.proposals[str(proposal)] = proposal
+        return str(proposal)
+
+    def propose(self, what: str, accept: Accept | None, best: Version = ()) -> Proposal | None:
+        ranked = []
+        for offer in self._offers:
+            version = self._version(what, offer.name)
+            if version is None or offer.name in self._skip or (accept and not accept(version)):
+                continue
+            for route in offer.routes:
+                if what == "cuda" or all(map(self._is_for_our_cuda, (offer.name, *route))):
+                    missing = [name for name in route if name not in self._loaded]
+                    is_best = bool(best) and version[: len(best)] == best
+                    ranked.append(((is_best, -len(missing), version), offer.name, missing))
+        if not ranked:
+            return None
+        _, name, missing = max(ranked)
+        demanded = catalog.prerequisites(name, self._situation.environ)
+        missing += [module for module in demanded if not self._is_loaded(module)]
+        steps = [self._load(module, what if module == name else "") for module in (*missing, name)]
+        return Proposal(name, tuple(dict.fromkeys(steps)))
+
+    def _is_loaded(self, name: str) -> bool:
+        return any(f"{module}/".startswith(f"{name}/") for module in self._loaded)
+
+    def _load(self, name: str, what: str) -> tuple[str, ...]:
+        for old in self._loaded:
+            same_family = old.rpartition("/")[0] == name.rpartition("/")[0] != ""
+            if same_family or (what == "cuda" and self._version(what, old) is not None):
+                return ("swap", old, name)
+        return ("load", name)
+
+    def _is_for_our_cuda(self, name: str) -> bool:
+        stated = _FOR_CUDA.search(name)
+        if not stated or not self._cuda:
+            return True
+        return numbers("".join(stated.groups("")))[:1] == self._cuda[:1]
+
+    def _version(self, what: str, module: str) -> Version | None:
+        """The version in a module's name, if that is a module for `what`."""
+        kind = self._situation.kinds.get(what)
+        names = (kind.modules if kind else _OTHER_NAMES.get(what)) or (what,)
+        pattern = (
+            rf"(?:^|/)(?:{'|'.join(map(re.escape, names))})([\d.]*)(?:-cuda[\d.]*)?(?:/|$)(.*)"
+        )
+        match = re.search(pattern, module, re.IGNORECASE)
+        if not match:
+            return None
+        rest = match[2].removeprefix("toolkit/")
+        # cuda/11.1/cudnn/8.1 and cuda11.6/blas/11.6.0 are not the toolkit.
+        return None if "/" in rest else numbers(rest.partition("-")[0]) or numbers(match[1])

@@ -1,0 +1,118 @@
+"""GPUs, the driver, memory and the temporary folder."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from .._archs import Arch, parse_archs, show_archs, uncovered
+from .._knowledge import table
+from .._model import ERROR, WARNING, Finding
+from .._recipes import Recipe
+from .._survey.machine import temporary_folder
+from .._survey.toolkit import by_toolkit
+from .._versions import GIB, Version, dotted, numbers, show_size
+from .scope import Scope
+
+TORCH_COMPILE = 3 * GIB
+_LEAST_FOR_A_KNOWN_PACKAGE = 3 * GIB // 2
+_TMP_FULL, _TMP_TIGHT = 64 << 20, GIB
+
+
+def check(scope: Scope) -> Iterator[Finding]:
+    yield from _temporary_folder(scope)
+    if scope.who_needs("cuda"):
+        yield from _architectures(scope)
+        yield from _driver(scope)
+        yield from _login_node(scope)
+    if scope.uses_torch:
+        yield from _memory(scope)
+
+
+def unbuildable(recipe: Recipe, archs: tuple[Arch, ...]) -> list[Arch]:
+    """The GPUs that a package has no code for."""
+    supported = [f"sm_{name}" for name in recipe.archs.get("supported", [])]
+    least = parse_archs(recipe.archs.get("least", ""))
+    too_old = [arch for arch in archs if least and arch.number < least[0].number]
+    return uncovered(archs, supported) if supported else too_old
+
+
+def _architectures(scope: Scope) -> Iterator[Finding]:
+    chosen, nvcc, torch = scope.toolchain.architectures, scope.toolchain.nvcc, scope.situation.torch
+    beyond = [
+        a for a in chosen.archs if nvcc and a.number not in (nvcc.architectures or [a.number])
+    ]
+    if beyond and nvcc:
+
+        def builds_all(version: Version) -> bool:
+            if not version or (torch and scope.uses_torch and version[:1] != torch.cuda[:1]):
+                return False
+            known = by_toolkit("architectures", version) or by_toolkit("architectures", (11, 8))
+            return all(arch.number in known for arch in chosen.archs)
+
+        rest = [a for a in chosen.archs if a not in beyond] or [Arch(nvcc.architectures[0])]
+        flag = f"cudabuild --arch {','.join(arch.compact for arch in rest)} ..."
+        message = (
+            f"this nvcc cannot build for {show_archs(beyond)} ({chosen.origin}); "
+            f"it knows {show_archs(map(Arch, nvcc.architectures))}"
+        )
+        yield Finding(
+            "arch-unsupported", ERROR, message, scope.advisor.fix("cuda", flag, builds_all)
+        )
+    for recipe in scope.recipes if chosen.known else []:
+        lost = unbuildable(recipe, chosen.archs)
+        if lost:
+            severity = ERROR if len(lost) == len(chosen.archs) else WARNING
+            message = f"{recipe.name} has no code for {show_archs(lost)} ({chosen.origin})"
+            yield Finding("arch-not-in-package", severity, message, "cudabuild --arch 80,90 ...")
+
+
+def _driver(scope: Scope) -> Iterator[Finding]:
+    driver, cuda = scope.situation.machine.driver, scope.toolchain.cuda
+    least = {int(major): numbers(v) for major, v in table("compatibility")["driver"].items()}
+    needed = least.get(cuda.version[0]) if cuda and cuda.version else None
+    if driver and cuda and needed and driver < needed:
+        newest = max((major for major, version in least.items() if version <= driver), default=11)
+        message = (
+            f"this machine's driver {dotted(driver)} cannot run what CUDA {dotted(cuda.version)} "
+            f"builds: that takes {dotted(needed)} or later"
+        )
+        yield Finding("driver-too-old", WARNING, message, scope.load_cuda((newest,)))
+
+
+def _login_node(scope: Scope) -> Iterator[Finding]:
+    situation = scope.situation
+    if (
+        situation.on_login_node
+        and situation.settings.login_builds == "refuse"
+        and situation.command.argv
+    ):
+        fix = shlex.join(["cudabuild", "submit", *situation.command.argv])
+        yield Finding("login-node", ERROR, "this site does not allow builds on a login node", fix)
+
+
+def _memory(scope: Scope) -> Iterator[Finding]:
+    limit = scope.situation.machine.memory
+    needed = max([TORCH_COMPILE, *(recipe.compile_memory_gib * GIB for recipe in scope.recipes)])
+    if limit.amount < needed:
+        is_hopeless = scope.recipes and limit.amount < _LEAST_FOR_A_KNOWN_PACKAGE
+        message = (
+            f"{limit.origin} allows {show_size(limit.amount)} of memory, "
+            f"and one compile can take {show_size(needed)}"
+        )
+        fix = f"srun --mem={4 * needed // GIB}G --cpus-per-task=4 --pty bash"
+        yield Finding("low-memory", ERROR if is_hopeless else WARNING, message, fix)
+
+
+def _temporary_folder(scope: Scope) -> Iterator[Finding]:
+    folder = temporary_folder(scope.situation.environ)
+    status = os.statvfs(folder)
+    free = status.f_bavail * status.f_frsize
+    fix = 'mkdir -p "$HOME/tmp" && export TMPDIR="$HOME/tmp"'
+    if status.f_blocks and free < _TMP_TIGHT:
+        message = f"the temporary folder {folder} has only {show_size(free)} free"
+        yield Finding("tmp-full", ERROR if free < _TMP_FULL else WARNING, message, fix)
+    if status.f_flag & os.ST_NOEXEC:
+        message = f"{folder} is mounted noexec: a build cannot run or load what it makes there"
+        yield Finding("tmp-noexec", WARNING, message, fix)

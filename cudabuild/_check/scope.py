@@ -1,0 +1,60 @@
+"""What the checks look at."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._knowledge import table
+from .._model import ERROR, WARNING, Toolchain
+from .._recipes import Recipe
+from .._survey.situation import Situation
+from .._survey.subjects import Subject
+from .._versions import Version, dotted, numbers
+from .advice import Advisor
+
+
+@dataclass(frozen=True)
+class Scope:
+    situation: Situation
+    toolchain: Toolchain
+    subjects: Sequence[Subject]
+    advisor: Advisor
+
+    @property
+    def uses_torch(self) -> bool:
+        return any(subject.uses_torch for subject in self.subjects)
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return [subject.recipe for subject in self.subjects if subject.recipe and subject.needs]
+
+    def who_needs(self, component: str) -> str:
+        return ", ".join(subject.name for subject in self.subjects if component in subject.needs)
+
+    def severity_for(self, component: str) -> str:
+        """A fault in a component is an error only for a build that uses it."""
+        return ERROR if self.who_needs(component) else WARNING
+
+    def pip_install(self, *words: str) -> str:
+        target = self.situation.target
+        return shlex.join(
+            [str(target.python) if target else "python", "-m", "pip", "install", *words]
+        )
+
+    def install_torch_for(self, cuda: Version) -> str:
+        return self.pip_install("--force-reinstall", "torch", "--index-url", torch_index(cuda))
+
+    def load_cuda(self, wanted: Version, otherwise: str = "") -> str:
+        conda = f"conda install -c conda-forge cuda-toolkit={dotted(wanted)}"
+        return self.advisor.fix("cuda", otherwise or conda, lambda v: v[:1] == wanted[:1], wanted)
+
+
+def torch_index(cuda: Version) -> str:
+    known = table("compatibility")["torch"]
+    versions = [numbers(version) for version in known["indexes"]]
+    same_major = [version for version in versions if version[:1] == cuda[:1]] or versions[-1:]
+    chosen = max((version for version in same_major if version <= cuda), default=same_major[0])
+    url: str = known["index_url"].format("".join(map(str, chosen)))
+    return url

@@ -1,0 +1,61 @@
+"""`cudabuild env`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+
+from .. import _report
+from .._launch import make_ready
+from .._pipeline import Call, prepare
+from .._plan.plan import make_plan
+from .output import print_json
+from .parser import Parsed
+
+
+def assignment(shell: str, name: str, value: str) -> str:
+    if shell == "csh":
+        return "setenv {} '{}';".format(
+            name, re.sub(r"[!\n]", r"\\\g<0>", value.replace("'", "'\\''"))
+        )
+    if shell == "fish":
+        parts = value.split(":") if name.endswith("PATH") else [value]
+        quoted = ("'" + re.sub(r"[\\']", r"\\\g<0>", part) + "'" for part in parts)
+        return f"set -gx {name} {' '.join(quoted)};"
+    return f"export {name}={shlex.quote(value)};"
+
+
+def env(call: Call, parsed: Parsed) -> int:
+    checked = prepare(call)
+    plan = make_plan(checked.scope)
+    make_ready(plan, call.console)
+    call.console.report(checked.findings)
+    # What --module loaded must reach the shell too.
+    loaded = {
+        name: value
+        for name, value in plan.scope.situation.environ.items()
+        if os.environ.get(name) != value
+    }
+    exports = {**loaded, **plan.exports()}
+    if parsed.options.format == "json":
+        print_json(
+            {
+                **_report.as_json(plan),
+                "env": exports,
+                "findings": _report.findings_as_json(checked.findings),
+            }
+        )
+        return 0
+    for name, value in exports.items():
+        if name.isidentifier():
+            print(assignment(parsed.options.format, name, value))
+    # On stderr, since a comment would swallow the rest under `eval $(cudabuild env)`.
+    call.console.say(
+        "\n  ".join(["the environment is for", *_report.toolchain_lines(plan)])
+        if os.isatty(1) or call.console.verbose
+        else _report.headline(plan)
+    )
+    for note in plan.notes if not os.isatty(1) else ():
+        call.console.say(note)
+    return 0

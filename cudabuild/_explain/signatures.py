@@ -1,0 +1,54 @@
+"""Failure signatures: those that ship, and those of a site."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from .._errors import UserError
+from .._knowledge import DATA, added_files, table
+from .._textfile import check_table
+
+_TYPES: dict[str, type] = dict.fromkeys(
+    ("code", "pattern", "needs", "component", "message", "fix"), str
+)
+_TYPES |= {"words": list, "weak": bool}
+
+
+class Signature(NamedTuple):
+    code: str
+    pattern: re.Pattern[str]
+    words: tuple[str, ...]  # one of them is in every line that can match; empty to try all lines
+    message: str
+    fix: str
+    needs: re.Pattern[str] | None = None  # must also be somewhere in the log
+    component: str = ""
+    weak: bool = False
+
+
+def load(data_dirs: Iterable[Path]) -> list[Signature]:
+    shipped = (DATA / "signatures.toml", table("signatures"))
+    found = []
+    for path, content in (*added_files("signatures", data_dirs), shipped):
+        for entry in check_table(content, {"signature": list}, path).get("signature", []):
+            check_table(entry, _TYPES, path, required=("code", "pattern", "message", "fix"))
+            try:
+                patterns = {
+                    key: re.compile(entry[key]) for key in ("pattern", "needs") if key in entry
+                }
+            except re.error as error:
+                raise UserError(
+                    f"{path}: {entry['code']} has a bad pattern: {error}", "mend it"
+                ) from None
+            words = tuple(str(word).lower() for word in entry.get("words", []))
+            found.append(Signature(**{**entry, **patterns, "words": words}))
+    for row in table("removed")["api"]:
+        pattern = re.compile(rf"(?:error|undefined symbol).*?\b(?P<name>{row['pattern']})\b")
+        message = f"{{name}} was removed in CUDA {row['removed']}"
+        fix = f"use {row['use']}; or take a newer release of the package, or a CUDA before {row['removed']}"
+        found.insert(
+            0, Signature("removed-api", pattern, ("error", "undefined symbol"), message, fix)
+        )
+    return found

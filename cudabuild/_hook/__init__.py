@@ -1,0 +1,1 @@
+"""This folder goes on the target's PYTHONPATH, so it holds nothing but the hook."""

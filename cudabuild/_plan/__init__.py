@@ -1,0 +1,1 @@
+"""Turn a toolchain and a command into variables and steps."""

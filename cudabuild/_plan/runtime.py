@@ -1,0 +1,32 @@
+"""What an installed package needs in the job that uses it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+
+from .._model import Rank
+from .plan import Plan
+from .variables import fill
+
+
+def job_lines(names: Iterable[str], plan: Plan) -> list[str]:
+    situation, toolchain = plan.scope.situation, plan.scope.toolchain
+    recipes = [recipe for name in sorted(names) if (recipe := situation.recipes.named(name))]
+    variables: dict[str, str] = {}
+    for recipe in recipes:
+        variables |= fill(recipe.runtime, situation, toolchain, plan.view)
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    compilers = [recipe.name for recipe in recipes if recipe.runtime_compiles]
+    if compilers and toolchain.cuda:
+        origins = [c.origin for c in toolchain.components.values() if c.rank is Rank.MODULE]
+        origins += [toolchain.cxx.origin] if toolchain.cxx else []
+        used = [
+            m.name for m in situation.modules if any(m.name in origin.split() for origin in origins)
+        ]
+        needed = [m.name for m in situation.modules if "MODULEPATH" in m.values or m.name in used]
+        lines[:0] = [shlex.join(["module", "load", *needed])] if used else []
+        lines.append(
+            f'eval "$(cudabuild env)"  # if {" or ".join(compilers)} is to compile in the job'
+        )
+    return lines

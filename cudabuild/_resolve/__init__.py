@@ -1,0 +1,1 @@
+"""Choose one toolchain from what the survey found, with the reason for each choice."""

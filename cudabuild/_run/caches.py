@@ -1,0 +1,63 @@
+"""The size of the caches, and pruning them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import time
+from pathlib import Path
+
+from .._plan.shim_settings import OBJECTS
+from .._storage import Storage
+from .._survey.programs import ask
+from . import wheel_cache
+
+PARTS = {"objects": OBJECTS, "wheels": wheel_cache.FOLDER, "jit": "jit"}
+_JIT_DAYS = 30
+
+
+def size_of(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+def _last_use(folder: Path, pattern: str) -> float:
+    with contextlib.suppress(OSError):
+        return max(path.stat().st_mtime for path in (folder, *folder.glob(pattern)))
+    return 0.0
+
+
+def prune_wheels(storage: Storage, limit: int) -> None:
+    """The least recently used go first."""
+    variants = (storage.cache / PARTS["wheels"]).glob("*/*")
+    total = 0
+    for folder in sorted(variants, key=lambda f: _last_use(f, "entry.json"), reverse=True):
+        total += size_of(folder)
+        if total > limit:
+            shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                folder.parent.rmdir()
+
+
+def prune(storage: Storage, limit: int, ccache: Path | None) -> None:
+    """Half of the limit is for wheels, and half for objects."""
+    prune_wheels(storage, limit // 2)
+    for folder in (storage.cache / PARTS["jit"]).glob("*"):
+        if _last_use(folder, "*/*") < time.time() - _JIT_DAYS * 86400:
+            shutil.rmtree(folder, ignore_errors=True)
+    objects = storage.cache / OBJECTS
+    if ccache and objects.is_dir():
+        settings = {"CCACHE_DIR": str(objects), "CCACHE_MAXSIZE": f"{max(1, limit >> 11)}Ki"}
+        ask([ccache, "--cleanup"], settings, timeout=600)
+    if size_of(objects) > limit // 2:
+        shutil.rmtree(objects, ignore_errors=True)
+
+
+def clear(storage: Storage) -> None:
+    for name in (*PARTS.values(), "facts-v1"):
+        shutil.rmtree(storage.cache / name, ignore_errors=True)

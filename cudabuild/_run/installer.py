@@ -1,0 +1,160 @@
+"""Our own calls to pip and uv, and the cache folder that they are shown."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._config import home
+from .._errors import UserError
+from .._model import Environ, Target
+from .._plan.steps import NO_TORCH
+from .._survey.command import Command, Kind
+from .._survey.installed import distributions
+from .._survey.programs import Answer, ask, which
+from .._survey.situation import Situation
+from .._textfile import Table, peek
+from .._versions import numbers
+
+SLOW_SECONDS = 4 * 3600
+_DRY_RUN_WITHOUT_DOWNLOADS = (25, 3)
+# These describe the user's install, and would misdirect one of ours into a private folder.
+_NOT_FOR_OUR_INSTALLS = re.compile(
+    r"(PIP|UV)_(TARGET|PREFIX|ROOT|USER|PYTHON|NO_DEPS|REQUIRE_HASHES|NO_BUILD_ISOLATION|REPORT"
+    r"|REQUIREMENT|EDITABLE|FORCE_REINSTALL|IGNORE_INSTALLED|UPGRADE|CONFIG_SETTINGS|DRY_RUN)"
+)
+_LOCALLY_BUILT = re.compile(r"(sdists|built-wheels|builds|git)-v\d+|\.lock|\.tmp.*")
+
+
+def uses_uv(command: Command) -> bool:
+    return command.program == "uv"
+
+
+def pip_for(target: Target) -> list[str]:
+    """A pip that runs in the target: its own if that is recent, else ours."""
+    own = distributions(target.path).get("pip")
+    spec = importlib.util.find_spec("pip")
+    if spec and spec.origin and not (own and numbers(own.version) >= _DRY_RUN_WITHOUT_DOWNLOADS):
+        runner = Path(spec.origin).with_name("__pip-runner__.py")
+        least = re.search(r"PYTHON_REQUIRES = \((\d+), (\d+)\)", peek(runner))
+        if least and target.version >= tuple(map(int, least.groups())):
+            return [str(target.python), str(runner)]
+    return [str(target.python), "-m", "pip"]
+
+
+def helper_environment(environ: Environ) -> dict[str, str]:
+    kept = {name: v for name, v in environ.items() if not _NOT_FOR_OUR_INSTALLS.fullmatch(name)}
+    return {**kept, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+
+
+def pip_index_options(situation: Situation) -> list[str]:
+    """The command's index options, in pip's spelling."""
+    renamed = {"--index": "--extra-index-url", "--default-index": "--index-url"}
+    renamed["--allow-insecure-host"] = "--trusted-host"
+    options = situation.request.index_options
+    if not uses_uv(situation.command):
+        return options
+    both = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links", "--cert", *renamed)
+    pairs = [(renamed.get(a, a), b) for a, b in zip(options, options[1:]) if a in both]
+    return [word for pair in pairs for word in pair] + ["--no-index"] * ("--no-index" in options)
+
+
+def install_into(
+    folder: Path, requirements: Sequence[str], situation: Situation, env: Environ, beside: bool
+) -> None:
+    """Install into a private folder. `beside`: what the target already has counts as there."""
+    target, request = situation.target, situation.request
+    assert target is not None
+    env = helper_environment(env)
+    files = request.values("-b", "--build-constraint", "--build-constraints")
+    files += (env.get("PIP_BUILD_CONSTRAINT") or env.get("UV_BUILD_CONSTRAINT") or "").split()
+    options = [*request.index_options, *(f"--constraint={file}" for file in files)]
+    if uses_uv(situation.command):
+        install = [situation.command.argv[0], "pip", "install", "--python", str(target.python)]
+        if beside:
+            options.append(f"--override={_write(folder, NO_TORCH)}")
+    else:
+        install = [*pip_for(target), "install", "--no-user", "--no-compile"]
+        if beside:
+            torch = situation.torch
+            pin = _write(folder, f"torch=={torch.pin}" if torch and torch.pin else "")
+            dry = [*install, "--dry-run", "-q", "--report=-", "--break-system-packages", f"-c{pin}"]
+            report = _checked(ask([*dry, *options, *requirements], env, SLOW_SECONDS), requirements)
+            requirements = [pinned(item) for item in json.loads(report)["install"]]
+            options.append("--no-deps")
+    if requirements:
+        command = [*install, "--target", str(folder), "--upgrade", *options, *requirements]
+        _checked(ask(command, env, SLOW_SECONDS), requirements)
+
+
+def _write(folder: Path, line: str) -> Path:
+    path = folder.with_name(f"{folder.name}-torch.txt")
+    path.write_text(line + "\n")
+    return path
+
+
+def _checked(answer: Answer, requirements: Sequence[str]) -> str:
+    if answer.status:
+        said = "\n  ".join(answer.err.strip().splitlines()[-6:])
+        raise UserError(
+            f"cannot install {' '.join(requirements)}:\n  {said}",
+            "on a node with no network, use `cudabuild submit` or give --find-links",
+            status=1,
+        )
+    return answer.out
+
+
+def pinned(item: Table) -> str:
+    """The requirement for one entry of pip's installation report."""
+    name, version = item["metadata"]["name"], item["metadata"]["version"]
+    if not item.get("is_direct"):
+        return f"{name}=={version}"
+    source = item["download_info"]
+    vcs = source.get("vcs_info")
+    url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if vcs else source["url"]
+    return f"{name} @ {url}" + (
+        f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
+    )
+
+
+def cache_without_builds(situation: Situation, folder: Path) -> str | None:
+    """A view of the installer's cache that has its downloads but none of its own wheels.
+
+    Those are keyed by source alone, so one would be reused under any other torch or toolkit.
+    """
+    request, environ = situation.request, situation.environ
+    if request.has("--no-cache-dir", "--no-cache", "-n") or situation.command.verb == "build":
+        return None
+    named = request.values("--cache-dir")
+    if uses_uv(situation.command):
+        answer = ask([situation.command.argv[0], "cache", "dir"], environ)
+        real = Path(named[-1] if named else answer.out.strip()).absolute()
+        shared = [e.name for e in real.glob("*") if not _LOCALLY_BUILT.fullmatch(e.name)]
+        shared += [str(path.relative_to(real)) for path in real.glob("git-v*/db")]
+        if not any(name.startswith("archive-") for name in shared):
+            shared += _buckets_of_new_uv_cache(situation, real)
+    else:
+        default = Path(environ.get("XDG_CACHE_HOME") or home(environ) / ".cache", "pip")
+        real = Path(named[-1] if named else environ.get("PIP_CACHE_DIR") or default).absolute()
+        shared = ["http", "http-v2"]
+    folder.mkdir(exist_ok=True)
+    for name in shared:
+        with contextlib.suppress(OSError):
+            if not (real / name).exists():
+                (real / name).mkdir(parents=True)
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).symlink_to(real / name)
+    return str(folder)
+
+
+def _buckets_of_new_uv_cache(situation: Situation, real: Path) -> list[str]:
+    """uv's folders carry its own format numbers, so they are read from the program."""
+    program = which(situation.command.argv[0], situation.environ)
+    if program is None or situation.command.kind is Kind.FRONTEND:
+        return []
+    names = re.findall(rb"(?:archive|wheels|simple)-v\d+", program.read_bytes())
+    return sorted({name.decode() for name in names} - {path.name for path in real.glob("*")})

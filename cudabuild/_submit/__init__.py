@@ -1,0 +1,1 @@
+"""The same build as a Slurm job."""

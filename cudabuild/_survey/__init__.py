@@ -1,0 +1,1 @@
+"""Read the machine: environment, modules, target Python, Slurm. Nothing is chosen here."""

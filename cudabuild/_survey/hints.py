@@ -1,0 +1,139 @@
+"""Places where components may be, best first, each with its origin."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .._config import Config
+from .._knowledge import ComponentKind
+from .._model import Environ, Rank, Target, Torch
+from .._versions import numbers
+from .modules import Module
+from .programs import entries
+
+_SEARCH_VARIABLES = (
+    *"CPATH CPLUS_INCLUDE_PATH C_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH".split(),
+    "CMAKE_PREFIX_PATH",
+)
+_PLACE_WORDS = "HOME|PATH|ROOT|DIR|BASE|PREFIX|INSTALL|TOOLKIT|INCLUDES?|INC|LIBRARY|LIB|BIN"
+
+
+class Hint(NamedTuple):
+    paths: tuple[str, ...]
+    origin: str
+    rank: Rank
+    variable: str = ""  # set where the variable claims to name this very component
+
+
+class Hints:
+    def __init__(
+        self,
+        environ: Environ,
+        config: Config,
+        modules: Sequence[Module],
+        target: Target | None,
+        torch: Torch | None,
+    ) -> None:
+        self._environ = environ
+        self._config = config
+        self._modules = modules[::-1]  # the last one loaded wins
+        self._path_variables = {
+            name.upper(): name for name, value in sorted(environ.items()) if "/" in value
+        }
+        self._general = list(self._for_every_component(target, torch))
+
+    def for_component(self, kind: ComponentKind) -> list[Hint]:
+        hints = [*self._from_settings(kind), *self._from_variables(kind), *self._general]
+        return sorted(hints, key=lambda hint: hint.rank)
+
+    def setter_of(self, variable: str) -> str | None:
+        """The loaded module that gave a variable its present value."""
+        value = self._environ.get(variable, "")
+        for module in self._modules:
+            given = module.values.get(variable, [])
+            if value in given or value.partition(":")[0] in given:
+                return module.name
+        return None
+
+    def _from_settings(self, kind: ComponentKind) -> Iterator[Hint]:
+        root = self._config.settings.root.get(kind.name)
+        origin = self._config.origins.get(f"root.{kind.name}", "")
+        if root:  # what a site states for everyone yields to what one user loads
+            yield Hint((root,), origin, Rank.SEARCH_PATH if origin[:4] == "site" else Rank.SETTING)
+
+    def _from_variables(self, kind: ComponentKind) -> Iterator[Hint]:
+        aliases = kind.aliases or (kind.name.upper(),)
+        pattern = re.compile(rf"(EBROOT|[A-Z]\w*_)?({'|'.join(aliases)})(_?({_PLACE_WORDS}))*")
+        named = [
+            name
+            for upper, name in self._path_variables.items()
+            if any(alias in upper for alias in aliases) and pattern.fullmatch(upper)
+        ]
+        first = (*kind.export_root, *self._config.settings.variables.get(kind.name, ()))
+        together: list[Hint] = []
+        for name in dict.fromkeys([*filter(self._environ.get, first), *named]):
+            module = self.setter_of(name)
+            origin = f"module {module} ({name})" if module else f"variable {name}"
+            paths = tuple(
+                os.path.abspath(os.path.expanduser(p)) for p in entries(name, self._environ)
+            )
+            together.append(Hint(paths, origin, Rank.MODULE if module else Rank.VARIABLE, name))
+        yield from together
+        if len(together) > 1:  # a header folder and a library folder that lie apart
+            paths = tuple(path for hint in together for path in hint.paths)
+            yield Hint(paths, together[0].origin, max(hint.rank for hint in together))
+
+    def _for_every_component(self, target: Target | None, torch: Torch | None) -> Iterator[Hint]:
+        environ = self._environ
+        for module in self._modules:
+            given = (
+                path
+                for name, values in module.values.items()
+                if name not in ("MODULEPATH", "MANPATH", "PYTHONPATH")
+                for path in values
+                if path.startswith("/") and path in environ.get(name, "")
+            )
+            yield Hint(tuple(dict.fromkeys(given)), f"module {module.name}", Rank.MODULE)
+        for name in ("NVHPC_ROOT", *_SEARCH_VARIABLES):
+            yield Hint(tuple(entries(name, environ)), f"variable {name}", Rank.SEARCH_PATH)
+        prefixes = [str(target.prefix), str(target.base_prefix)] if target else []
+        conda = [prefix for prefix in prefixes if os.path.isdir(f"{prefix}/conda-meta")]
+        conda += entries("CONDA_PREFIX", environ)
+        yield Hint(tuple(conda), "the conda environment", Rank.TARGET)
+        yield Hint(wheel_roots(target, torch), "NVIDIA's wheels in the target", Rank.TARGET)
+        on_path = [path for path in entries("PATH", environ) if path.startswith("/")]
+        yield Hint(tuple(filter(_may_hold_toolkit, on_path)), "PATH", Rank.PATH)
+        yield Hint(tuple(self._system_folders(on_path, torch)), "a system folder", Rank.SYSTEM)
+
+    def _system_folders(self, on_path: list[str], torch: Torch | None) -> Iterator[str]:
+        for path in on_path:  # a toolkit in PREFIX/usr/local has its companions in PREFIX/usr
+            if match := re.fullmatch(r"(.+/usr)/local/cuda[^/]*/bin/?", path):
+                yield match[1]
+        for pattern in self._config.settings.system_prefix:
+            found = sorted(glob.glob(pattern), key=lambda p: numbers(Path(p).name), reverse=True)
+            wanted = torch.cuda[:1] if torch else ()
+            yield from sorted(found, key=lambda path: numbers(Path(path).name)[:1] != wanted)
+
+
+def _may_hold_toolkit(folder: str) -> bool:
+    """/usr/bin on PATH says nothing about /usr, unless nvcc is there."""
+    is_everywhere = folder.rstrip("/") in ("/bin", "/sbin") or re.match(
+        r"/usr(/local)?/s?bin", folder
+    )
+    return not is_everywhere or os.path.exists(f"{folder}/nvcc")
+
+
+def wheel_roots(target: Target | None, torch: Torch | None) -> tuple[str, ...]:
+    sites = [torch.folder.parent] if torch else []
+    roots: list[str] = []
+    for site in dict.fromkeys([*sites, *(target.path if target else ())]):
+        if os.path.isdir(site / "nvidia"):
+            roots += [f"{site}/nvidia/{name}" for name in sorted(os.listdir(site / "nvidia"))]
+        if os.path.isdir(site / "cusparselt"):
+            roots.append(f"{site}/cusparselt")
+    return tuple(roots)

@@ -1,0 +1,65 @@
+"""The target's torch, read from its files: importing it would take seconds."""
+
+from __future__ import annotations
+
+import mmap
+import re
+from pathlib import Path
+
+from .._model import Target, Torch
+from .._storage import Storage, stamp
+from .._textfile import peek
+from .._versions import numbers
+from .installed import distributions
+
+_FIRST_WITH_NEW_ABI_ONLY = (2, 7)
+
+
+def find(target: Target, storage: Storage) -> Torch | None:
+    folders = (entry / "torch" for entry in target.path)
+    folder = next((folder for folder in folders if (folder / "version.py").is_file()), None)
+    if folder is None:
+        return None
+    values = dict(re.findall(r"^(\w+)[^=\n]*= *['\"](.*)['\"]", peek(folder / "version.py"), re.M))
+    version = values.get("__version__", "0")
+    distribution = distributions([folder.parent]).get("torch")
+    bindings = folder / "lib/libtorch_python.so"
+    gcc = re.search(r"We need GCC (\d+)", peek(folder / "include/c10/util/C++17.h"))
+    return Torch(
+        folder=folder,
+        version=version,
+        pin=distribution.version if distribution else "",
+        cuda=numbers(values.get("cuda", ""))[:2],
+        git_version=values.get("git_version", ""),
+        standard=_standard(folder),
+        least_gcc=int(gcc[1]) if gcc else 0,
+        cxx11_abi=_abi(folder, version),
+        architectures=tuple(storage.remember(["torch", stamp(bindings)], lambda: _archs(bindings))),
+        from_wheel=bool(distribution and "manylinux" in peek(distribution.info / "WHEEL")),
+    )
+
+
+def _standard(folder: Path) -> int:
+    """The standard that torch's own extension builder passes."""
+    passed = re.findall(r"'-std=c\+\+(\d\d)'", peek(folder / "utils/cpp_extension.py"))
+    demanded = re.findall(r"#error C\+\+(\d\d) or later", peek(folder / "include/ATen/ATen.h"))
+    return int(max(demanded) if demanded else min(passed, default="17"))
+
+
+def _abi(folder: Path, version: str) -> bool | None:
+    config = peek(folder / "share/cmake/Torch/TorchConfig.cmake")
+    stated = re.search(r"_GLIBCXX_USE_CXX11_ABI=([01])", config)
+    if stated:
+        return stated[1] == "1"
+    return True if numbers(version) >= _FIRST_WITH_NEW_ABI_ONLY else None
+
+
+def _archs(bindings: Path) -> list[int]:
+    """The string behind torch.cuda.get_arch_list()."""
+    try:
+        with bindings.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            listed = re.search(rb"sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)+", data)
+            text = listed[0] if listed else b""
+    except (OSError, ValueError):
+        return []
+    return sorted({int(number) for number in re.findall(rb"sm_(\d+)", text)})

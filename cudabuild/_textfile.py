@@ -1,0 +1,104 @@
+"""Read text as people save it, and TOML with errors that name the line."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ._errors import UserError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+Table = dict[str, Any]
+
+LARGEST_TEXT = 16 << 20
+_TYPE_NAMES = {str: "a string", list: "a list", dict: "a table", int: "a whole number"}
+
+
+def encoding_of(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    return "utf-8-sig"
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_TEXT + 1)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}", "check the path") from None
+    if len(data) > LARGEST_TEXT:
+        raise UserError(f"{path} is larger than 16 MiB", "check that it is the file you mean")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def peek(path: Path, limit: int = 4 << 20) -> str:
+    """The start of a file that may not be there, for a search."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit)
+    except OSError:
+        return ""
+    return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n")
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        table: Table = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        fix = 'mend that line; text needs straight quotes, as in key = "value"'
+        raise UserError(f"{path} is not valid TOML: {error}", fix) from None
+    return table
+
+
+def place_of(key: str, path: Path) -> str:
+    """`file:line` of a key."""
+    pattern = re.compile(rf"(^|[\s.\[{{,])[\"']?{re.escape(key)}[\"']?\s*[=.\]]")
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if pattern.search(line.partition("#")[0]):
+            return f"{path}:{number}"
+    return str(path)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    names = sorted(known)
+    close = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"
+
+
+def check_table(
+    table: object, types: Mapping[str, type], path: Path, required: Iterable[str] = ()
+) -> Table:
+    if not isinstance(table, dict):
+        raise UserError(f"{path}: {table!r} should be a table", "see docs/extending.md")
+    for key, value in table.items():
+        if key not in types:
+            raise UserError(f"{place_of(key, path)}: unknown key {key}", nearest(key, types))
+        if not isinstance(value, types[key]):
+            wanted = _TYPE_NAMES.get(types[key], "true or false")
+            raise UserError(f"{place_of(key, path)}: {key} is {value!r}", f"make it {wanted}")
+    for key in required:
+        if key not in table:
+            raise UserError(f"{path}: the key {key} is missing", "see docs/extending.md")
+    return table
+
+
+def check_format(table: Table, path: Path) -> Table:
+    """Every stored file may carry `format`; a file without it is of the first."""
+    rest = dict(table)
+    if rest.pop("format", 1) != 1:
+        place = place_of("format", path)
+        raise UserError(f"{place}: this cudabuild reads format 1 only", "upgrade cudabuild")
+    return rest

@@ -1,0 +1,1 @@
+"""Whether a binary will load and run."""

@@ -1,0 +1,5 @@
+import torch
+
+from . import _C  # noqa: F401 - registers the operator
+
+saxpy = torch.ops.saxpy.saxpy
