@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import resource
 import shutil
 import subprocess
+import sys
 import time
 import urllib.parse
 import urllib.request
@@ -67,3 +69,27 @@ def save_result(file: Path, key: str, result: object) -> None:
     results = json.loads(file.read_text()) if file.exists() else {}
     file.write_text(json.dumps({**results, key: result}, indent=1))
     print(key, result, flush=True)
+
+
+def run_until(command: list[str | Path], env: dict[str, str], log: Path, is_enough) -> list[str]:
+    """Run a build until `is_enough(names of its objects)`, then stop it as Slurm would."""
+    temporary = log.with_suffix(".tmp")
+    shutil.rmtree(temporary, ignore_errors=True)
+    temporary.mkdir(parents=True)
+    env, objects = {**env, "TMPDIR": str(temporary)}, set()
+    with log.open("w") as output:
+        build = subprocess.Popen(command, env=env, stdout=output, stderr=subprocess.STDOUT)
+        while build.poll() is None and not is_enough(sorted(objects)):
+            time.sleep(1)
+            for parent, _, names in os.walk(temporary):
+                if "/pip-" in parent and not re.search("CMakeScratch|CompilerId", parent):
+                    objects.update(name for name in names if name.endswith(".o"))
+        time.sleep(1)
+        build.terminate()
+        build.wait()
+    shutil.rmtree(temporary, ignore_errors=True)
+    return sorted(objects)
+
+
+def cudabuild(*words: str | Path) -> list[str | Path]:
+    return [sys.executable, "-m", "cudabuild", *words]

@@ -6,11 +6,10 @@ import argparse
 import json
 import os
 import shutil
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import fetch_sdist, overlay_venv, save_result, site_packages, timed
+from harness import cudabuild, fetch_sdist, overlay_venv, save_result, site_packages, timed
 
 ARCH = "9.0"
 CASES = ("baseline", "expert", "cold", "new-venv")
@@ -65,7 +64,7 @@ def run_case(name: str, case: str, options: argparse.Namespace) -> dict[str, flo
         if case == "cold":
             shutil.rmtree(cache, ignore_errors=True)
         env |= {"CUDABUILD_CACHE_DIR": str(cache), "CUDA_HOME": str(options.cuda)}
-        command = [sys.executable, "-m", "cudabuild", "--arch", ARCH, *pip]
+        command = cudabuild("--arch", ARCH, *pip)
     return timed(command, env, work / "logs" / f"{name}-{case}.log")
 
 

@@ -207,4 +207,7 @@ def _how_to_get(kind: ComponentKind, scope: Scope) -> str:
     here = scope.toolchain.components.get(kind.name)
     if here and (here.origin.startswith("module") or not scope.advisor.propose(kind.name, None)):
         return f"cudabuild ...  # it puts the {kind.title} in {here.root} ({here.origin}) on the build's paths"
-    return libraries.get(scope, kind.name)
+    fix = libraries.get(scope, kind.name)
+    if fix.startswith("conda"):
+        return f"{fix}  # or `module load {kind.name}`; then build behind cudabuild"
+    return fix

@@ -33,11 +33,11 @@ def _settings() -> Json:
     return settings
 
 
-def _ask(**message: object) -> Json:
+def _ask(session: str, **message: object) -> Json:
     import json
     import socket
 
-    folder = os.open(_settings()["session"], os.O_RDONLY)
+    folder = os.open(session, os.O_RDONLY)
     with socket.socket(socket.AF_UNIX) as line:
         line.connect(f"/proc/self/fd/{folder}/socket")
         os.close(folder)
@@ -70,9 +70,10 @@ def _apply_search_path(settings: Json) -> None:
 class _Proxy(type(sys)):  # type: ignore[misc]
     """Stands in for the back end's module, and for each package above it."""
 
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, session: str) -> None:
         super().__init__("backend")
         self._backend = backend
+        self._ask = lambda **message: _ask(session, **message)
         self._real: Any = None
         self.__path__: list[str] = []
         folders = os.environ.get("_PYPROJECT_HOOKS_BACKEND_PATH") or os.environ.get(
@@ -88,7 +89,7 @@ class _Proxy(type(sys)):  # type: ignore[misc]
             return self
         if not name.startswith(_HOOKS):
             raise AttributeError(name)
-        if not _ask(op="look", hook=name)["may_answer"]:
+        if not self._ask(op="look", hook=name)["may_answer"]:
             getattr(
                 self._load(name), name
             )  # the installer must learn that an optional one is absent
@@ -96,7 +97,7 @@ class _Proxy(type(sys)):  # type: ignore[misc]
 
     def _load(self, hook: str) -> Any:
         if self._real is None:
-            answer = _ask(op="prepare", hook=hook)
+            answer = self._ask(op="prepare", hook=hook)
             os.environ.update(answer["variables"])
             for name in self._names:
                 del sys.modules[name]
@@ -114,17 +115,19 @@ class _Proxy(type(sys)):  # type: ignore[misc]
                 return getattr(self._load(name), name)(*arguments, **keywords)
             into = os.path.abspath(arguments[0])
             config = arguments[1] if arguments[1:] else keywords.get("config_settings")
-            answer = _ask(op="answer", hook=name, into=into, config=config or {})
+            answer = self._ask(op="answer", hook=name, into=into, config=config or {})
             if answer.get("name"):
                 return answer["name"]
             real = self._load(name)
             if not hasattr(real, name):  # we promised metadata, and only a build can give it
                 self._hook("build_wheel")(into, config)
-                return _ask(op="answer", hook=name, into=into, config=config or {})["name"]
+                return self._ask(op="answer", hook=name, into=into, config=config or {})["name"]
             made = getattr(real, name)(*arguments, **keywords)
             if name.startswith("build_"):
                 used = sorted({module.partition(".")[0] for module in list(sys.modules)})
-                _ask(op="built", wheel=os.path.join(into, made), config=config or {}, modules=used)
+                self._ask(
+                    op="built", wheel=os.path.join(into, made), config=config or {}, modules=used
+                )
             return made
 
         return call
@@ -173,11 +176,11 @@ def _start() -> None:
     settings, words = _settings(), _command_line()
     if "relaunch" in settings:
         _hand_pip_to_cudabuild(words, settings["relaunch"])
-    elif "session" not in settings or settings.get("inside"):
+    elif "session" not in settings:
         if settings.get("python", sys.prefix) == sys.prefix:
             _apply_search_path(settings)
     elif backend := _backend_being_called(words):
-        _Proxy(backend)
+        _Proxy(backend, settings["session"])
 
 
 if __name__ == "sitecustomize":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -66,7 +65,7 @@ def misfit(recipe: Recipe, situation: Situation, toolchain: Toolchain) -> str:
         return "this torch is no official wheel, so its ABI may differ"
     if not set(torch.cuda[:1]) <= set(offered.get("cuda", torch.cuda[:1])):
         return "none is made for this CUDA"
-    if platform.machine() not in offered.get("machines", [platform.machine()]):
+    if os.uname().machine not in offered.get("machines", [os.uname().machine]):
         return "none is made for this processor"
     if glibc < numbers(offered.get("glibc", "")):
         return f"it needs glibc {offered['glibc']}, and this is {dotted(glibc)}"

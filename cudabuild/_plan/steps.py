@@ -11,8 +11,6 @@ from collections.abc import Collection
 from enum import Enum
 from typing import NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from .._check.libraries import will_fetch_toolkit
 from .._check.scope import Scope
 from .._survey.command import INSTALLERS, Kind, project_folder, uv_option_count
@@ -67,6 +65,8 @@ def may_change_torch(situation: Situation) -> bool:
         return torch is None and not request.has("--no-deps") and situation.command.verb != "sync"
     if torch is None or named.location:
         return True
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet  # slow to import
+
     try:
         is_satisfied = SpecifierSet(named.specifier).contains(torch.pin, prereleases=True)
     except (InvalidSpecifier, ValueError):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from fnmatch import translate
+from fnmatch import fnmatchcase
+from glob import has_magic
 from pathlib import Path
 
 from .._model import Component, Nvcc, Rank, Toolchain
@@ -78,8 +79,15 @@ def _add(
 
 
 def _matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
-    pattern = re.compile("|".join(translate(p) for p in patterns if "/" not in p) or "(?!)")
-    return sorted(filter(pattern.match, names))
+    """Most patterns are a name or a prefix, which need no regular expression."""
+    flat = [pattern for pattern in patterns if "/" not in pattern]
+    prefixes = tuple(pattern[:-1] for pattern in flat if re.fullmatch(r"[\w.+-]*\*", pattern))
+    others = [pattern for pattern in flat if has_magic(pattern) and pattern[:-1] not in prefixes]
+    return sorted(
+        name
+        for name in names
+        if name.startswith(prefixes) or name in flat or any(fnmatchcase(name, p) for p in others)
+    )
 
 
 def _nested(source: Path, patterns: Iterable[str]) -> list[str]:

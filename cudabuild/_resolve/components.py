@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +29,7 @@ class Chooser:
     def __init__(self, situation: Situation) -> None:
         self._situation = situation
         self._files = situation.files
+        self._roots_of = functools.cache(roots_of)
         self.chosen: dict[str, Component] = {}
         self.torch_copies: dict[str, Component] = {}
         self.notes: list[str] = []
@@ -99,7 +101,7 @@ class Chooser:
 
     def _roots(self, kind: ComponentKind, hint: Hint) -> Iterator[str]:
         torch = self._situation.torch
-        for root in (root for path in hint.paths for root in roots_of(path)):
+        for root in (root for path in hint.paths for root in self._roots_of(path)):
             if kind.name != "cuda":
                 yield root
             elif self._files.names(root):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
+from typing import TYPE_CHECKING
 
 from .._errors import UserError
 from .._hook import sitecustomize
@@ -20,6 +19,9 @@ from .._survey.source import Source
 from .._survey.subjects import Subject
 from .._versions import dotted, numbers
 from .installer import SLOW_SECONDS, install_into
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
 
 HOOK_FOLDER = str(Path(sitecustomize.__file__).parent)
 _SETUPTOOLS_WITH_BDIST_WHEEL = (70, 1)
@@ -44,6 +46,8 @@ def hook_variables(environ: Environ, **settings: object) -> dict[str, str]:
 
 
 def unsatisfied(requirements: Iterable[str], target: Target) -> list[Requirement]:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
     installed = distributions(target.path)
     python = {
         "python_version": dotted(target.version[:2]),

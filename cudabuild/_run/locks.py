@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .._console import Console
 from .._storage import digest, read_json, try_write_json
-from .._survey.command import project_folder
+from .._survey.command import Kind, project_folder
 from .._survey.situation import Situation
 
 
@@ -37,31 +37,22 @@ class Turn:
 
 @contextlib.contextmanager
 def environment_lock(situation: Situation, identity: object, console: Console) -> Iterator[Turn]:
-    import filelock
-
-    place = (
-        situation.target.prefix
-        if situation.target
-        else project_folder(situation.command, situation.cwd)
-    )
+    """A flock, since that ends with its holder: a killed job can never block the next."""
+    target, command = situation.target, situation.command
+    is_project = command.kind is Kind.UV_PROJECT or target is None
+    place = target.prefix if target and not is_project else project_folder(command, situation.cwd)
     path = situation.storage.state / "locks" / digest(os.path.realpath(place or "."))
-    turn = Turn(
-        path.with_suffix(".json"), digest([situation.command.argv, situation.cwd, identity])
-    )
-    lock = filelock.FileLock(path)
-    try:
-        path.parent.mkdir(exist_ok=True)
-        with path.with_suffix(".probe").open("w") as probe:  # filelock would fall back to a
-            fcntl.flock(probe, fcntl.LOCK_SH)  # kind of lock that outlives a killed job
+    turn = Turn(path.with_suffix(".json"), digest([command.argv, situation.cwd, identity]))
+    with contextlib.ExitStack() as stack:
         try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            console.say(f"waiting for another install into {place}")
-            lock.acquire(poll_interval=0.2)
-            turn.has_waited = True
-    except (OSError, NotImplementedError):
-        console.say(f"cannot lock {path}: do not run two installs into {place} at once")
-    try:
+            path.parent.mkdir(exist_ok=True)
+            lock = stack.enter_context(path.open("w"))
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                console.say(f"waiting for another install into {place}")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                turn.has_waited = True
+        except OSError:
+            console.say(f"cannot lock {path}: do not run two installs into {place} at once")
         yield turn
-    finally:
-        lock.release()

@@ -49,7 +49,7 @@ class Tally:
                     break
             else:
                 groups[change, ""] = []
-        return [start + " ".join(middles) + end for (start, end), middles in groups.items()]
+        return [start + ", ".join(middles) + end for (start, end), middles in groups.items()]
 
 
 _GROUPS = (

@@ -68,11 +68,11 @@ class Hints:
 
     def _from_variables(self, kind: ComponentKind) -> Iterator[Hint]:
         aliases = kind.aliases or (kind.name.upper(),)
-        pattern = re.compile(rf"(EBROOT|[A-Z]\w*_)?({'|'.join(aliases)})(_?({_PLACE_WORDS}))*")
+        pattern = rf"(EBROOT|[A-Z]\w*_)?({'|'.join(aliases)})(_?({_PLACE_WORDS}))*"
         named = [
             name
             for upper, name in self._path_variables.items()
-            if any(alias in upper for alias in aliases) and pattern.fullmatch(upper)
+            if any(alias in upper for alias in aliases) and re.fullmatch(pattern, upper)
         ]
         first = (*kind.export_root, *self._config.settings.variables.get(kind.name, ()))
         together: list[Hint] = []

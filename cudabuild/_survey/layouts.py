@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import platform
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,10 +13,9 @@ from .._knowledge import ComponentKind
 from .._textfile import peek
 from .._versions import Version
 
-MULTIARCH = f"{platform.machine()}-linux-gnu"
-TARGETS = [f"{platform.machine()}-linux", "sbsa-linux"][
-    :: -1 if platform.machine() == "aarch64" else 1
-]
+_MACHINE = os.uname().machine
+MULTIARCH = f"{_MACHINE}-linux-gnu"
+TARGETS = [f"{_MACHINE}-linux", "sbsa-linux"][:: -1 if _MACHINE == "aarch64" else 1]
 
 _INCLUDE = ("include", f"include/{MULTIARCH}", *(f"targets/{t}/include" for t in TARGETS))
 _LIB = ("lib64", "lib", f"lib/{MULTIARCH}", *(f"targets/{t}/lib" for t in TARGETS))
@@ -25,6 +23,7 @@ _BELOW_ROOT = re.compile(
     r"(/nvvm|/extras/CUPTI|/targets/[\w-]+-linux|/stubs)?"
     r"(/bin|/include|/lib|/lib64)(/\w+-linux-gnu)?(/stubs)?$"
 )
+_DEFINE = re.compile(r"#[ \t]*define[ \t]+(\w+)[ \t]+\(?(\w+)")
 SYSTEM_LIBRARY_FOLDERS = frozenset(
     f"{usr}/{lib}" for usr in ("", "/usr") for lib in ("lib", "lib64", f"lib/{MULTIARCH}")
 )
@@ -124,13 +123,11 @@ class Files:
 
     def _version(self, kind: ComponentKind, include: str) -> Version:
         for name in (kind.version_files or (kind.header,)) if kind.version_macros else ():
-            header = self._header(include, name)
+            header = self._header(include, name) or self._header(f"{include}/{MULTIARCH}", name)
             text = peek(header, 1 << 17) if header else ""
-            defined = (
-                re.search(rf"#[ \t]*define[ \t]+{macro}[ \t]+\(?(\w+)", text)
-                for macro in kind.version_macros
-            )
-            values = [_number(match[1], text) for match in defined if match]
+            defined = dict(reversed(_DEFINE.findall(text)))
+            stated = [defined[macro] for macro in kind.version_macros if macro in defined]
+            values = [_number(defined.get(value, value)) for value in stated]
             if values and kind.version_divisors:
                 return _split(values[0], kind.version_divisors)
             if values:
@@ -138,10 +135,8 @@ class Files:
         return ()
 
 
-def _number(value: str, text: str) -> int:
-    """A macro's number, also where it is one more macro away."""
-    further = None if value[0].isdigit() else re.search(rf"define\s+{value}\s+(\d+)", text)
-    digits = re.match(r"[0-9]+", further[1] if further else value)
+def _number(value: str) -> int:
+    digits = re.match(r"[0-9]+", value)
     return int(digits[0]) if digits else 0
 
 

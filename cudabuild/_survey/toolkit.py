@@ -15,6 +15,7 @@ from .._textfile import peek
 from .._versions import Version, numbers
 from .programs import ask
 
+_VALUE_NOT_SHOWN_IN_HELP = ("dependency-output", "qpp-config")
 _HANDS_OVER = re.compile(r"""(?:exec\s+)?["']?(/[^"'$\n]*/nvcc)["']?\s+"\$\{?@\}?"\s*""")
 
 
@@ -103,6 +104,6 @@ def option_table(help_text: str) -> dict[str, object]:
     line = re.compile(r"^--([\w-]+)(?: ([^\s(].*?))?\s*(?:\((-[\w-]+)\)|\s--[\w-]+)?\s*$", re.M)
     for name, value, short in line.findall(help_text):
         for spelling in filter(None, (f"--{name}", short)):
-            options[spelling] = [name, bool(value)]
+            options[spelling] = [name, bool(value) or name in _VALUE_NOT_SHOWN_IN_HELP]
     werror = re.search(r"^--Werror .*?Allowed values[^:]*:(.*?)\.\s", help_text, re.M | re.DOTALL)
     return {"options": options, "werror": re.findall(r"'([\w-]+)'", werror[1] if werror else "")}

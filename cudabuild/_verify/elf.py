@@ -8,9 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-
 _FATBIN_MAGIC = 0xBA55ED50
 _FATBIN_KINDS = {1: "compute", 2: "sm"}
 _FATBIN_SUFFIXES = {1 << 20: "a", 1 << 21: "f"}
@@ -21,6 +18,10 @@ _WEAK = 2
 class Library:
     def __init__(self, path: Path) -> None:
         """Raises ValueError for a file that is no 64-bit ELF."""
+        # Imported here, so that a build does not wait for them before it starts.
+        from elftools.common.exceptions import ELFError
+        from elftools.elf.elffile import ELFFile
+
         self.path = path
         try:
             with path.open("rb") as file:
@@ -30,7 +31,7 @@ class Library:
 
     def _read(self, elf: Any) -> None:
         if elf.elfclass != 64:
-            raise ELFError("it is not a 64-bit one")
+            raise ValueError(f"{self.path} is not a 64-bit library")
         self.machine: str = elf["e_machine"]
         sections = {section.name: section for section in elf.iter_sections()}
         tags = list(sections[".dynamic"].iter_tags()) if ".dynamic" in sections else []

@@ -1,0 +1,1 @@
+"""Reaches an extension only through an extra."""

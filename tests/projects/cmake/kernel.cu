@@ -1,0 +1,2 @@
+__global__ void kernel() {}
+int answer() { return 42; }

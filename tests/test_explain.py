@@ -1,0 +1,180 @@
+"""Failures made with the real tools, and the lines of those that this machine cannot make."""
+
+import io
+
+import pytest
+import tools
+from conftest import CUDABUILD
+from hypothesis import given
+from hypothesis import strategies as st
+from tools import write
+
+from cudabuild._explain import reader
+from cudabuild._masking import Masker
+
+NVCC, PYTHON = tools.NVCC, tools.TORCH_PYTHON
+TORCH = f"-I{tools.TORCH_SITE}/torch/include"
+LOAD = "python3 -c 'import ctypes; ctypes.CDLL(\"./a.so\")'"
+
+
+def needing(soname):
+    return f"gcc -shared -xc /dev/null -o libx.so -Wl,-soname,{soname}; gcc -shared a.cpp -Wl,--no-as-needed libx.so -o a.so; {LOAD}"
+
+
+def versioned(version):
+    script = f"echo '{version} {{ *; }};' >v; echo 'int f(){{}}' | gcc -shared -xc - -o libx.so -Wl,-soname,libstdc++.so.6,--version-script=v"
+    return f"{script}; gcc -shared a.cpp libx.so -o a.so; {LOAD}"
+
+
+CALLS_F = 'extern "C" int f(); int g() { return f(); }'
+REAL = [
+    ("missing-header", "#include <cudnn.h>", "g++ -c a.cpp"),
+    ("missing-python-headers", "#include <Python.h>", "g++ -c a.cpp"),
+    ("missing-system-package", "#include <cstdlib>", "g++ -isystem /usr/include -c a.cpp"),
+    ("cccl-moved", "#include <thrust/sort.h>", "g++ -c a.cpp"),
+    ("missing-library", "", "g++ a.cpp -lcurand"),
+    ("missing-library", "", needing("libnccl.so.2")),
+    ("driver-library-missing", "", "g++ a.cpp -lcuda"),
+    ("unknown-nvcc-option", "", f"{NVCC} -Wall -c a.cu"),
+    ("unknown-nvcc-option", "", f"{NVCC} -Werror=format -c a.cu"),
+    ("compiler-too-new", "", f"{NVCC} -Xcompiler -U__GNUC__,-D__GNUC__=99 -E a.cu >/dev/null"),
+    ("compiler-too-old", "", "g++-11 -std=c++26 -c a.cpp"),
+    ("no-compiler", "", "PATH=/none g++ -c a.cpp"),
+    ("cxx-standard", "#include <ATen/ATen.h>", f"g++ -std=c++17 -Wfatal-errors {TORCH} -c a.cpp"),
+    ("arch-unsupported", "", f"{NVCC} -arch=sm_60 -c a.cu"),
+    (
+        "arch-too-old-for-code",
+        '__global__ void k() { asm("griddepcontrol.wait;"); }',
+        f"{NVCC} -c a.cu",
+    ),
+    ("removed-api", "texture<float, 2> t;", f"{NVCC} -c a.cu"),
+    ("removed-api", "int f(cudaDeviceProp p) { return p.clockRate; }", f"{NVCC} -c a.cu"),
+    ("removed-api", "void f() { cudaThreadSynchronize(); }", f"{NVCC} -c a.cu"),
+    ("out-of-memory", "#include <regex>", "ulimit -v 70000; g++ -c a.cpp"),
+    ("no-space", "int a;", "g++ -S a.cpp -o /dev/full"),
+    (
+        "no-network",
+        "",
+        "unshare -rn python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", 9))'",
+    ),
+    ("build-isolation", "", "python3 -S -c 'import torch'"),
+    ("missing-build-requirement", "", "python3 -S -c 'import psutil'"),
+    ("no-toolkit", "", "nvcc -c a.cu"),
+    ("bad-cuda-home", "", ":/opt/cuda/bin/nvcc -c a.cu"),
+    ("dropped-pip-option", "", f"{PYTHON} -m pip install --global-option=build_ext a"),
+    (
+        "no-gpu-at-build",
+        "",
+        f"{PYTHON} -c 'from torch.utils.cpp_extension import _get_cuda_arch_flags as f; f()'",
+    ),
+    ("tool-too-old", "", "echo 'cmake_minimum_required(VERSION 99.0)' >CMakeLists.txt; cmake ."),
+    ("tool-missing", "", "PATH=/none cmake ."),
+    ("cross-device-link", "", 'python3 -c \'import os; os.rename("a.cpp", "/dev/shm/a.cpp")\''),
+    ("undefined-symbol", CALLS_F, f"gcc -shared a.cpp -o a.so; {LOAD}"),
+    (
+        "built-for-other-torch",
+        "namespace c10 { int f(); } int g() { return c10::f(); }",
+        f"gcc -shared a.cpp -o a.so; {LOAD}",
+    ),
+    (
+        "cxx-abi",
+        "#include <string>\nnamespace c10 { int f(std::string&); } int g(std::string& s) { return c10::f(s); }",
+        f"g++ -shared a.cpp -o a.so; {LOAD}",
+    ),
+    ("libstdcxx-too-old", CALLS_F, versioned("GLIBCXX_3.4.99")),
+    ("glibc-too-old", CALLS_F, versioned("GLIBC_2.99")),
+    ("built-for-other-cuda", "", needing("libcudart.so.11.0")),
+    ("no-driver", "", needing("libcuda.so.1")),
+    ("import-torch-first", "", needing("libc10.so")),
+    ("built-for-other-cpu", "int main() { __builtin_trap(); }", "g++ a.cpp; ./a.out; true"),
+    ("unknown", "int f() { return nothing; }", "g++ -fdiagnostics-color=always -c a.cpp"),
+]
+QUOTED = [
+    (
+        "no-kernel-image",
+        "RuntimeError: CUDA error: no kernel image is available for execution on the device",
+    ),
+    ("driver-too-old", "CUDA error: CUDA driver version is insufficient for CUDA runtime version"),
+    ("stub-driver", "Error 34: CUDA driver is a stub library"),
+    ("out-of-memory", "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
+    (
+        "time-limit",
+        "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01 DUE TO TIME LIMIT ***",
+    ),
+    (
+        "cuda-major-mismatch",
+        "The detected CUDA version (11.8) mismatches the version that was used to compile",
+    ),
+    ("library-shadowed", "ImportError: libtorch_cuda.so: undefined symbol: ncclCommRegister"),
+    (
+        "cudnn-version-mix",
+        "RuntimeError: cuDNN version incompatibility: PyTorch was compiled against (9, 1, 0)",
+    ),
+    ("compiler-unfit", "nvc++-Error-Unknown switch: -fwrapv"),
+    (
+        "conda-linker",
+        "/env/compiler_compat/ld: /lib/libc.so.6: unknown type [0x13] section `.relr.dyn'",
+    ),
+    ("unknown", "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB"),
+]
+
+
+def cause(shell, log):
+    return shell.json("explain", "-", input=log)["findings"][0]
+
+
+@pytest.mark.parametrize(("code", "source", "script"), REAL, ids=[case[0] for case in REAL])
+def test_real_failures(shell, code, source, script):
+    for name in ("a.cpp", "a.cu"):
+        write(shell.folder / name, source + "\n")
+    log = shell.run("sh", "-c", f"exec 2>&1; {script}", status=None).stdout
+    assert cause(shell, log)["code"] == code, log
+
+
+@pytest.mark.parametrize(("code", "line"), QUOTED)
+def test_quoted_failures(shell, code, line):
+    assert cause(shell, line)["code"] == code
+
+
+def test_noise_does_not_explain_a_compilers_error(shell):
+    log = "WARNING: Retrying after 'Failed to establish a new connection'\nerror: subprocess-exited-with-error\n"
+    log += 'a.cu(3): error: expected a ";"\nb.cu(9): error: later\nRuntimeError: Error compiling objects\n'
+    found = cause(shell, log)
+    assert "the cause is unknown" in found["message"] and found["message"].endswith(
+        'expected a ";"'
+    )
+
+
+def test_a_sites_signature_comes_first(shell):
+    entry = '[[signature]]\ncode = "ours"\npattern = "quota (?P<n>\\\\d+)"\nmessage = "full: {n}"\nfix = "ask"\n'
+    write(shell.folder / "home/.config/cudabuild/signatures/site.toml", entry)
+    assert cause(shell, "x\nquota 12: No space left on device")["message"].startswith("full: 12")
+
+
+def test_a_huge_broken_log_is_read_in_bounded_memory(shell):
+    script = "head -c 100000000 /dev/zero | tr '\\0' '\\377'; printf '\\n\\033[31mcc: No space \\033[0mleft on device'"
+    done = shell.run("sh", "-c", f"({script}) | (ulimit -v 200000; {CUDABUILD} explain -)")
+    assert "[no-space]" in done.stdout
+    assert "cannot read" in shell.refusal("explain", "no-such.log")
+
+
+@given(st.binary(max_size=200))
+def test_any_bytes_can_be_read(data):
+    assert "\r" not in "".join(reader.blocks(io.BytesIO(data)))
+
+
+@given(st.text("abcXYZ019_-", min_size=8, max_size=30).map("Q".__add__))
+def test_secrets_are_masked(secret):
+    for text in (
+        f"https://me:{secret}@host/a",
+        f"git+https://{secret}@host/a",
+        f"?token={secret}&x=1",
+        f"--password {secret}",
+    ):
+        assert secret not in Masker({}).text(text)
+    assert secret not in Masker({"HF_TOKEN": secret}).text(f"used {secret}.")
+    assert Masker({}).data(["--api-key", secret, "git@host:a"]) == [
+        "--api-key",
+        "****",
+        "git@host:a",
+    ]

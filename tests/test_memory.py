@@ -1,0 +1,98 @@
+"""Use every core and never be killed."""
+
+import threading
+
+import pytest
+from tools import write
+
+from cudabuild._run.scheduler import Scheduler, Ticket
+from cudabuild._survey import machine
+from cudabuild._versions import GIB
+
+
+def ticket(name, threads=1):
+    return Ticket(
+        {
+            "package": "p",
+            "file": name,
+            "cuda": True,
+            "torch": True,
+            "threads": threads,
+            "portable": True,
+        }
+    )
+
+
+def test_compiles_wait_for_memory_and_peaks_are_learned(tmp_path):
+    scheduler = Scheduler(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True)
+    first, second = ticket("a"), ticket("b")
+    scheduler.admit(first)
+    waiter = threading.Thread(target=scheduler.admit, args=(second,))
+    waiter.start()
+    waiter.join(0.1)
+    assert second.node is None
+    scheduler.finish(first, {"status": 0, "peak": GIB, "seconds": 1})
+    waiter.join()
+    scheduler.save()
+
+    later = Scheduler(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True)
+    assert later.admit(ticket("a", threads=4))["threads"] == 3
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/job/task",
+            "job/memory.max": 1 << 30,
+            "job/task/memory.max": "max",
+            "job/cpu.max": "100000 100000",
+        },
+        {
+            "proc/self/cgroup": "4:memory:/job\n3:cpu,cpuacct:/job",
+            "memory/job/memory.limit_in_bytes": 1 << 30,
+            "cpu,cpuacct/job/cpu.cfs_quota_us": 50,
+            "cpu,cpuacct/job/cpu.cfs_period_us": 100,
+        },
+    ],
+)
+def test_cgroup_limits(tmp_path, files):
+    for name, value in files.items():
+        write(tmp_path / ("" if name.startswith("proc") else "sys/fs/cgroup") / name, f"{value}\n")
+    found = machine.survey({"PATH": ""}, tmp_path)
+    assert (found.memory, found.cores.amount) == ((GIB, "the cgroup"), 1)
+
+
+@pytest.mark.parametrize(
+    ("variables", "jobs"),
+    [
+        ({"SLURM_CPUS_PER_TASK": 1}, "1"),
+        ({"SLURM_MEM_PER_NODE": 4096}, "1"),
+        ({"SLURM_MEM_PER_CPU": 2048, "SLURM_CPUS_ON_NODE": 2}, "1"),
+        ({"SLURM_MEM_PER_NODE": 4096, "MAX_JOBS": 7}, "7"),
+    ],
+)
+def test_max_jobs_follows_the_job(shell, variables, jobs):
+    assert shell.json("env", **variables)["env"]["MAX_JOBS"] == jobs
+
+
+def killing_compiler(shell, kills):
+    """The real g++, whose cc1plus is killed as the kernel would kill it, the first few times."""
+    script = f"#!/bin/sh\necho >>{shell.folder}/tries\n[ $(wc -l <{shell.folder}/tries) -gt {kills} ] || kill -9 $$\n"
+    write(
+        shell.folder / "tools/cc1plus",
+        script + 'exec $(g++ -print-prog-name=cc1plus) "$@"\n',
+        executable=True,
+    )
+    write(shell.folder / "a.cpp", "int a;\n")
+    return ["sh", "-c", "$CXX -Btools/ -c a.cpp"]
+
+
+def test_a_killed_compile_is_retried(shell):
+    assert "trying with fewer beside it" in shell.cudabuild(*killing_compiler(shell, 2)).stderr
+    assert (shell.folder / "a.o").exists()
+
+
+def test_retries_are_bounded(shell):
+    assert "out-of-memory" in shell.cudabuild(*killing_compiler(shell, 99), status=1).stderr
+    assert (shell.folder / "tries").read_text().count("\n") == 3

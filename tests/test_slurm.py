@@ -1,0 +1,205 @@
+"""Against a real, private Slurm."""
+
+import functools
+import http.server
+import signal
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+import tools
+from cluster import Cluster
+from conftest import CUDABUILD, gpu_code
+from hypothesis import given
+from hypothesis import strategies as st
+from tools import write
+
+from cudabuild._survey.slurm import gpus_of
+
+pytestmark = pytest.mark.xdist_group("slurm")
+FILES = 8
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:  # short, for its sockets' sake
+        running = Cluster(Path(folder))
+        yield running
+        running.stop()
+
+
+@pytest.fixture
+def login(shell, cluster):
+    shell.with_toolkit().venv()
+    shell.env["SLURM_CONF"] = cluster.env["SLURM_CONF"]
+    shell.env["PATH"] = f"{cluster.commands(shell.folder / 'slurm')}:{shell.env['PATH']}"
+    return shell
+
+
+@pytest.fixture
+def web(shell):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=shell.folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_architectures_come_from_gres(login):
+    assert login.json("env")["archs"] == ["8.0", "9.0"]
+    assert login.json("env", SLURM_JOB_ID=1, SLURM_JOB_PARTITION="hopper")["archs"] == [
+        "8.0",
+        "9.0",
+    ]
+    assert login.json("env", "--partition", "hopper")["archs"] == ["9.0"]
+    assert "did you mean hopper" in login.refusal("env", "--partition", "hoper")
+
+
+def test_a_controller_that_hangs_narrows_nothing(login, cluster):
+    cluster.daemons["slurmctld"].send_signal(signal.SIGSTOP)
+    try:
+        result = login.json("env")
+    finally:
+        cluster.daemons["slurmctld"].send_signal(signal.SIGCONT)
+    assert result["findings"][0]["code"] == "slurm-silent" and len(result["archs"]) == 6
+
+
+def test_a_login_node_is_spared(login):
+    write(login.folder / "a.cu")
+    write(
+        login.folder / "Makefile",
+        "all:\n\t@nice; echo $$MAX_JOBS; nvcc -c a.cu -Xcompiler -march=native\n",
+    )
+    done = login.cudabuild("--login-jobs=1", "make")
+    assert int(done.stdout.split()[0]) >= 10 and done.stdout.split()[1] == "1"
+    assert "cudabuild submit make" in done.stderr and "[march-native]" in done.stderr
+    assert "cudabuild submit make" in login.refusal("--login-builds=refuse", "make", status=1)
+
+
+def test_a_job_with_no_network_installs_and_imports(login, web):
+    """An sdist by its address, and a git repository with a submodule; all three over HTTP."""
+    login.sdist("ordinary")
+    kernel = write(
+        login.folder / "kernel/kernel.cu", (tools.TESTS / "packages/tiny/kernel.cu").read_text()
+    ).parent
+    tiny = tools.copy("packages/tiny", login.folder)
+    write(tiny / "kernel.cu", '#include "sub/kernel.cu"\n')
+    login.repository(kernel)
+    login.run("git", "update-server-info", cwd=kernel)
+    login.run("git", "init", "-q", cwd=tiny)
+    login.run("git", "submodule", "add", "-q", f"{web}/kernel/.git", "sub", cwd=tiny)
+    login.repository(tiny)
+    login.run("git", "update-server-info", cwd=tiny)
+    write(login.folder / "r.txt", f"ordinary @ {web}/wheelhouse/ordinary-1.0.tar.gz\n")
+    install = ["pip", "install", f"git+{web}/tiny/.git", "-r", "r.txt"]
+    done = login.cudabuild("submit", "--wait", *install)
+    assert "Successfully installed" in done.stdout
+    assert (
+        login.run("python", "-c", "import tiny, ordinary; print(tiny.cuda)", cwd="/").stdout
+        == "13000\n"
+    )
+    assert gpu_code(next(login.site.glob("tiny*.so"))) == {"sm_80", "sm_90"}
+    probe = f"import urllib.request as r; r.urlopen('{web}')"
+    assert (
+        "Connection refused"
+        in login.cudabuild("submit", "--wait", "python", "-c", probe, status=1).stdout
+    )
+
+
+def test_the_script_keeps_text_as_text_and_the_status_comes_back(login):
+    odd = "a'b\n#SBATCH $(touch pwned) `x`"
+    done = login.cudabuild("submit", "--wait", "sh", "-c", 'printf %s "$0"; exit 5', odd, status=5)
+    assert done.stdout.endswith(odd) and not (login.folder / "pwned").exists()
+    script = login.cudabuild(
+        "submit", "--print", "--account=a b", "pip", "install", "flash-attn"
+    ).stdout
+    for line in ("--cpus-per-task=1", "--mem=6144M", "--time=30", '--account="a b"'):
+        assert f"#SBATCH {line}\n" in script
+    assert "one line" in login.refusal("submit", "--print", "--account=a\nb", "make")
+
+
+def many_files(shell):
+    tree = tools.copy("packages/tiny", shell.folder)
+    for number in range(FILES):
+        write(tree / f"more{number}.cu", f"__global__ void more{number}() {{}}\n")
+    write(
+        tree / "setup.py",
+        (tree / "setup.py")
+        .read_text()
+        .replace('"kernel.cu"', f'"kernel.cu", *(f"more{{n}}.cu" for n in range({FILES}))'),
+    )
+    return [CUDABUILD, "submit", "--wait", "--nodes=2", "pip", "install", shell.repository(tree)]
+
+
+def worker_compiles(cluster):
+    for process in cluster.processes():
+        try:
+            if (
+                process.cmdline()[-1:] == ["worker"]
+                and "python" in process.name()
+                and process.children()
+            ):
+                return process
+        except psutil.Error:
+            continue
+    return None
+
+
+def test_compiles_run_on_both_nodes(login):
+    login.run(*many_files(login))
+    record = login.record()
+    assert record["compiled"] == FILES + 2 and 0 < record["remote"]["n2"] < record["compiled"]
+    login.run("python", "-c", "import tiny", cwd="/")
+
+
+def test_cancelling_leaves_nothing_behind(login, cluster):
+    build = login.start(*many_files(login))
+    cluster.wait_until(lambda: worker_compiles(cluster))
+    cluster.ask("scancel", "--name=cudabuild")
+    assert "CANCELLED" in build.communicate()[0] and build.returncode
+    cluster.wait_until(
+        lambda: (
+            not [
+                p
+                for p in cluster.processes()
+                if "slurm" not in p.name() and p.name() not in ("munged", "sleep")
+            ]
+        )
+    )
+    assert not list(login.folder.glob("home/.cache/cudabuild/tmp/*"))
+
+
+def test_a_node_lost_mid_build(login, cluster):
+    build = login.start(*many_files(login))
+    cluster.wait_until(lambda: worker_compiles(cluster))
+    cluster.ask("scontrol", "update", "nodename=n2", "state=down", "reason=test")
+    said = build.communicate()[0]
+    cluster.ask("scontrol", "update", "nodename=n2", "state=resume")
+    assert build.returncode == 0 and "n2 is lost" in said, said
+    login.run("python", "-c", "import tiny", cwd="/")
+
+
+@pytest.mark.parametrize(
+    ("gres", "features", "archs", "unknown"),
+    [
+        ("gpu:a100_1g.5gb:7(S:1,5),gpu:v100-32:8", "", "7.0 8.0", set()),
+        ("gpu:gh200:1,gpu:1g.12gb:7", "", "9.0", set()),
+        ("gpu:4", "skylake,L40S", "8.9", set()),
+        ("gpu:ampere:2", "cc8.6", "8.6", set()),
+        ("gpu:rtx6000:4", "", "", {"rtx6000"}),
+        ("gpu:t4:1,gpu:nickname:1", "t4", "7.5", {"nickname"}),
+        ("gpu:mi300x:8", "", "", set()),
+        ("gpu:fast:1", "", "10.0", set()),
+    ],
+)
+def test_gpu_names(gres, features, archs, unknown):
+    found, unnamed = gpus_of(gres, features, {"fast": ("100",)})
+    assert (set(map(str, found)), unnamed) == (set(archs.split()), unknown)
+
+
+@given(st.text("gpu:,()S-0189a.h_", max_size=30), st.text("gpu,c89._", max_size=12))
+def test_a_gpu_is_never_both_missed_and_unreported(gres, features):
+    found, unnamed = gpus_of(f"gpu:{gres}", features, {})
+    assert found or unnamed
