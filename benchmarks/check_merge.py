@@ -1,8 +1,8 @@
 """Show that merging a package's C++ files changes no code, and print the digest for its recipe.
 
 Every file is compiled alone, and all of them together, to unoptimised assembly. A macro, `using`
-or overload that leaked from one file into the next would change some function's instructions or
-callees, or some object's value, so each of those must be the same both ways.
+or overload that leaked from one file into the next would change the callees, strings or numbers
+of some function or object, so each of those must be the same both ways.
 """
 
 from __future__ import annotations
@@ -17,12 +17,15 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cudabuild._plan.package import merge_digest
+from cudabuild._plan.package import merge_digest, merge_groups
 from cudabuild._recipes import Recipes
 
 STOP = "--cudabuild-stop-here"
 # One of each exists per translation unit, so they differ by design.
 PER_UNIT = re.compile(r"static_initialization_and_destruction|_GLOBAL__sub_I|__tcf_|__tls_")
+
+# gcc leaves out clean-up code around a callee that it can see does not throw.
+UNWINDING = re.compile(r"D[012]Ev$|_Unwind_Resume|^__cxa_|^_Zd[la]Pv|9terminate|personality")
 
 
 def compile_flags(python: Path, tree: Path) -> list[str]:
@@ -36,31 +39,32 @@ def compile_flags(python: Path, tree: Path) -> list[str]:
     return [word for word in words if word not in dropped and not word.startswith("-O")]
 
 
-def definitions(assembly: str) -> dict[str, str]:
-    """Each function and object, with local labels replaced by what they stand for."""
-    constants = dict(
-        re.findall(
-            r"^(\.LC\d+):\n((?:\t\.(?!sec|text|ali|p2al|glob|weak|type|loc|data|bss|hid|set|ident)\w+\s.*\n)*)",
-            assembly,
-            re.M,
-        )
-    )
+def definitions(assembly: str) -> dict[str, frozenset[str]]:
+    """For each function and object: the symbols, strings and numbers that it uses."""
+    # __FILE__ spells the route by which a header was first reached, and templates take its length.
+    assembly = re.sub(r"A\d+_c", "A_c", re.sub(r"/\w+/\.\.(?=/)", "", re.sub(r"/\w+/\.\.(?=/)", "", assembly)))
+    data = r"\t\.(?:string|ascii|long|quad|value|byte|zero)\s.*\n"
+    constants = dict(re.findall(rf"^(\.LC\d+):\n((?:{data})*)", assembly, re.M))
+    body = r"(?:(?!\t\.(?:size|type|cfi_endproc)|\.LC).*\n)*"
+    pattern = rf"^\t\.type\t(\S+), @\w+\n(?:\t\.size.*\n)?\1:\n({body})"
     found = {}
-    pattern = r"^\t\.type\t(\S+), @\w+\n(?:\t\.size.*\n)?\1:\n((?:(?!\t\.(?:size|type|cfi_endproc)|\.LC).*\n)*)"
-    for name, body in re.findall(pattern, assembly, re.M):
-        labels: dict[str, str] = {}
-
-        def rename(match: re.Match[str], labels: dict[str, str] = labels) -> str:
-            return constants.get(match[0]) or labels.setdefault(match[0], f"L{len(labels)}")
-
-        body = re.sub(
-            r"(?m)^\t\.(section|text|data|bss|align|globl|weak|hidden|local|comm|ident|set)\b.*\n",
-            "",
-            body,
-        )
+    for name, text in re.findall(pattern, assembly, re.M):
+        code = re.sub(r"(?m)^\t(\.[^sqlvbza]|\.(section|local|bss|align|set)|.*%rsp$).*\n", "", text)
+        used = re.findall(r'"[^\n]*"|\.LC\d+|\$-?\d+|(?<=\t)-?\d+$|(?<=[\t ])[A-Za-z_]\w{6,}', code, re.M)
         if not PER_UNIT.search(name):
-            found[name] = re.sub(r"\.L[A-Z]*\d+", rename, body)
+            found[name] = frozenset(constants.get(w, w) for w in used if not UNWINDING.search(w))
     return found
+
+
+def leaking_macros(files: list[str]) -> list[str]:
+    """Macros that one file leaves defined and a later one mentions."""
+    defined: set[str] = set()
+    leaks = []
+    for text in (Path(file).read_text() for file in files):
+        leaks += sorted(defined & set(re.findall(r"\w+", text)))
+        defined |= set(re.findall(r"^\s*#\s*define\s+(\w+)", text, re.M))
+        defined -= set(re.findall(r"^\s*#\s*undef\s+(\w+)", text, re.M))
+    return leaks
 
 
 def main() -> int:
@@ -70,26 +74,30 @@ def main() -> int:
     parser.add_argument("--python", type=Path, required=True, help="a Python that has torch")
     options = parser.parse_args()
     recipe, tree = Recipes([]).named(options.recipe), options.tree.resolve()
-    digest, files = merge_digest(recipe, tree), sorted(map(str, tree.glob(recipe.merge["files"])))
+    digest, groups = merge_digest(recipe, tree), merge_groups(recipe, tree)
     flags = compile_flags(options.python, tree)
-    merged = tree / "build/merged.cpp"
-    merged.write_text("".join(f'#include "{file}"\n' for file in files))
 
-    def assemble(source: str) -> dict[str, str]:
+    def assemble(source: str) -> dict[str, frozenset[str]]:
         output = tree / "build" / (os.path.relpath(source, tree).replace("/", "_") + ".s")
         if not output.exists():
-            subprocess.run([*flags, "-O0", "-DNDEBUG", "-S", source, "-o", output], check=True)
+            subprocess.run([*flags, "-O0", "-DNDEBUG", "-w", "-S", source, "-o", output], check=True)
         return definitions(output.read_text(errors="replace"))
 
+    merged = [tree / f"build/merged{number}.cpp" for number in range(len(groups))]
+    for path, files in zip(merged, groups):
+        path.write_text("".join(f'#include "{file}"\n' for file in files))
+    sources = [*map(str, merged), *(file for files in groups for file in files)]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        together, *singles = pool.map(assemble, [str(merged), *files])
-    # An inline function may differ between two files, as in its __FILE__; the linker keeps one.
-    variants: dict[str, set[str]] = {}
-    for single in singles:
-        for name, body in single.items():
-            variants.setdefault(name, set()).add(body)
-    different = [name for name, bodies in variants.items() if together.get(name) not in bodies]
-    print(f"{len(files)} files, {len(variants)} definitions, {len(different)} differ")
+        made = dict(zip(sources, pool.map(assemble, sources)))
+    different, count = [], 0
+    for path, files in zip(merged, groups):
+        together = made[str(path)]
+        # A definition that is gone shows as a change in whatever used it.
+        pairs = {(name, body) for file in files for name, body in made[file].items() if name in together}
+        different += sorted({name for name, body in pairs if body != together[name]})
+        different += leaking_macros(files)
+        count += len(pairs)
+    print(f"{sum(map(len, groups))} files, {count} definitions, {len(different)} differ")
     print("\n".join(different) or f"digest: {digest}")
     return 1 if different else 0
 

@@ -20,7 +20,7 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NESTED: dict[str, dict[str, type]] = {
     "archs": {"variable": str, "supported": list, "least": str},
     "prebuilt": {"force": str, "glibc": str, "torch": list, "cuda": list, "machines": list},
-    "merge": {"files": str, "reads": list, "digests": list, "unless": list},
+    "merge": {"files": str, "apart": list, "reads": list, "digests": list, "unless": list},
     "expect": {"file": str, "when": str, "unless_off": str, "gpu": bool},
     "downloads": {"url": str, "into": str, "git": str, "cuda": list},
 }

@@ -101,7 +101,7 @@ def test_nvcc_accepts_what_it_refused(active):
         "more.rsp",
     ]
     flags += ["-ccbin", "gcc", "-ccbin=g++", "-isystem/opt", "--param", "max-inline-insns-auto=9"]
-    assert "Unknown option" in active.run(tools.NVCC, *flags, "a.cu", status=1).stderr
+    assert "nvcc fatal" in active.run(tools.NVCC, *flags, "a.cu", status=1).stderr
     done = active.run("nvcc", *flags, "a.cu", "-o", "made", NVCC_APPEND_FLAGS="-Wshadow")
     assert "forwarded -Wshadow" in done.stderr
     assert "NOW" in active.run("readelf", "-d", "made").stdout

@@ -28,10 +28,11 @@ def _require_command(call: Call) -> None:
             "try `cudabuild pip install PACKAGE`, or see `cudabuild --help`",
         )
     program = call.command.argv[0]
-    if which(program, call.environ) is None and not os.path.exists(program):
+    is_there = which(program, call.environ) or os.path.exists(program)
+    if not is_there and program not in ("nvcc", "ninja"):  # the view brings these two
         error = not_runnable(program, FileNotFoundError(errno.ENOENT, "there is no such program"))
         hint = nearest(program, COMMANDS)
-        error.fix += f"; or {hint}" if hint.startswith("did") else ""
+        error.fix += f"; or {hint}" if hint.startswith("did") and len(program) > 4 else ""
         raise error
 
 

@@ -23,7 +23,7 @@ _REAL_ERROR = re.compile(
 # What a wrapper says when the thing inside it has failed.
 _ECHO = re.compile(
     r"subprocess-exited-with-error|CalledProcessError|Error compiling objects|Error building ext"
-    r"|failed with exit (code|status)|[Ff]ailed (building|to build)|ld returned \d|Could not build"
+    r"|failed with exit (code|status)|returned non-zero exit status|[Ff]ailed (building|to build)|ld returned \d|Could not build"
     r"|metadata-generation-failed|failed-wheel-build|[wW]arning|dependency resolver|^cudabuild: "
 )
 _ERROR_WORDS = ("error", "fatal", "undefined reference", "segmentation", "***", "not found")

@@ -30,6 +30,9 @@ def variables(
     if subject.uses_torch and "cuda" in subject.needs:
         if not any(is_on(name, environ) for name in _ASKS_FOR_CPU):
             found["FORCE_CUDA"] = Variable("1", "with no GPU in sight, many build for the CPU only")
+    if subject.source and not (recipe and recipe.prebuilt):
+        unvetted = Variable("TRUE", "nothing says that its prebuilt wheel fits this machine")
+        found |= dict.fromkeys(subject.source.download_switches, unvetted)
     if recipe:
         reason = f"the recipe for {recipe.name}"
         values = fill(recipe.variables, situation, toolchain, view)
@@ -101,8 +104,14 @@ def merge_digest(recipe: Recipe, folder: Path) -> str:
     return tree_digest(folder, list(files))[:32]
 
 
-def mergeable_files(subject: Subject, situation: Situation) -> list[str]:
-    """The C++ files that may be merged: those of exactly a source that the recipe vouches for."""
+def merge_groups(recipe: Recipe, folder: Path) -> list[list[str]]:
+    files = set(map(str, folder.glob(recipe.merge["files"])))
+    apart = files & {str(folder / name) for name in recipe.merge.get("apart", [])}
+    return [sorted(group) for group in (files - apart, apart) if group]
+
+
+def mergeable_files(subject: Subject, situation: Situation) -> list[list[str]]:
+    """The groups of C++ files that may be merged: those of exactly a source that the recipe vouches for."""
     recipe, source = subject.recipe, subject.source
     if not (situation.settings.merge and recipe and recipe.merge and source):
         return []
@@ -110,4 +119,4 @@ def mergeable_files(subject: Subject, situation: Situation) -> list[str]:
         return []
     if merge_digest(recipe, source.folder) not in recipe.merge["digests"]:
         return []
-    return sorted(map(str, source.folder.glob(recipe.merge["files"])))
+    return merge_groups(recipe, source.folder)

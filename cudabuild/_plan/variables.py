@@ -144,6 +144,7 @@ def fill(
         "view": str(view.folder),
         "archs.bazel": ",".join(f"{'compute' if a.ptx else 'sm'}_{a.compact}" for a in archs),
         "archs.torch": ";".join(arch.for_torch for arch in archs),
+        "archs.plain": ";".join(map(str, archs)),
     }
     known |= {"cc.path": toolchain.cc.command[0]} if toolchain.cc else {}
     for name, component in toolchain.components.items() if templates else ():

@@ -35,7 +35,7 @@ class Package:
     source: Source
     variables: dict[str, str]
     key: str | None  # in the wheel cache; None for a working tree
-    mergeable: list[str]
+    mergeable: list[list[str]]
     prepared: dict[str, str] | None = None
     requirements: list[str] = field(default_factory=list)
     wheel: Path | None = None  # once it is built, or taken from the cache

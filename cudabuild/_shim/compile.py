@@ -32,9 +32,12 @@ def is_cacheable(unit: Unit, context: Context) -> bool:
 
 def compile_unit(unit: Unit, context: Context) -> int:
     process.stop_with(context.build.get("owner", ""))
-    outcome = _through_cache(unit, context) if is_cacheable(unit, context) else None
-    if outcome is None:
-        outcome = run_admitted(unit, unit.argv, process.compiler_environment(), context)
+    try:
+        outcome = _through_cache(unit, context) if is_cacheable(unit, context) else None
+        if outcome is None:
+            outcome = run_admitted(unit, unit.argv, process.compiler_environment(), context)
+    finally:
+        process.stop_watching()
     for descriptor, text in ((1, outcome.stdout), (2, outcome.stderr)):
         with open(descriptor, "wb", closefd=False) as stream:
             stream.write(text)
@@ -71,8 +74,9 @@ def _listing_dependencies(
     env = process.compiler_environment()
     argv = ["-MD" if word in _SKIPS_SYSTEM_HEADERS else word for word in unit.argv]
     if unit.is_cuda:
-        quoted = re.sub(r'[\\"\s]', r"\\\g<0>", listing)
-        wanted = f" -MD -MF {quoted}" if not unit.depfile else " -MD" * ("-MD" not in argv)
+        if not unit.depfile and len(listing.split()) > 1:  # the variable knows no quoting
+            return [*argv, "-MD", "-MF", listing], env
+        wanted = f" -MD -MF {listing}" if not unit.depfile else " -MD" * ("-MD" not in argv)
         env["NVCC_APPEND_FLAGS"] = env.get("NVCC_APPEND_FLAGS", "") + wanted
         return argv, env
     if not unit.depfile:

@@ -13,16 +13,20 @@ from .unit import Unit
 
 # With fewer files a core, single files in parallel finish as early as one long merged file.
 _LEAST_FILES_PER_JOB = 3
-_MOST_FILES_PER_UNIT = 20
 
 
 def build(units: list[Unit], context: Context) -> set[str]:
     """Gives the objects that are now built; the files of a unit that failed are left to ninja."""
-    jobs, vouched = context.build["jobs"], context.build["merge"]
-    runs = []
-    for group in grouping.alike([unit for unit in units if unit.source in vouched]):
-        if len(group) >= _LEAST_FILES_PER_JOB * jobs:
-            runs += split(group, max(jobs, -(-len(group) // _MOST_FILES_PER_UNIT)))
+    jobs = context.build["jobs"]
+    groups = [
+        group
+        for vouched in context.build["merge"]
+        for group in grouping.alike([unit for unit in units if unit.source in vouched])
+    ]
+    count = sum(map(len, groups))
+    if count < _LEAST_FILES_PER_JOB * jobs:
+        return set()
+    runs = [run for group in groups for run in split(group, max(1, jobs * len(group) // count))]
     children = [(_start(run, number, context), run) for number, run in enumerate(runs)]
     built: set[str] = set()
     for child, run in children:

@@ -7,7 +7,7 @@ import re
 
 from . import gencode, linking, nvcc_flags
 from .context import Context
-from .nvcc_line import INPUT, Argument, flatten, parse, split_options
+from .nvcc_line import INPUT, Argument, flatten, parse
 from .unit import SOURCE_ENDINGS, Unit, default_output, includes_torch, names_other_files
 
 _QUERIES = {"version", "help", "list-gpu-code", "list-gpu-arch"}
@@ -37,7 +37,7 @@ def rewrite(
     nvcc = context.view["nvcc"]
     program = os.path.join(context.view_dir, nvcc["program"])
     before, after = (os.environ.get(f"NVCC_{end}_FLAGS", "") for end in ("PREPEND", "APPEND"))
-    given = parse([*split_options(before), *words, *split_options(after)], nvcc)
+    given = parse([*before.split(), *words, *after.split()], nvcc)
     names = {argument.name for argument in given}
     if not words or not nvcc["options"] or names & _QUERIES:
         return [program, *words], None

@@ -15,7 +15,8 @@ _PLAIN = re.compile(r"[\w@%+=:,./$-]*")
 
 def to_host_compiler(word: str) -> Argument:
     """nvcc unescapes the value, splits it at commas and hands it to a shell: escape for both."""
-    for_shell = re.sub(r"[^\w@%+=:,./-]", r"\\\g<0>", word)
+    is_plain = re.fullmatch(r"[\w@%+=:,./-]*", word)
+    for_shell = word if is_plain else "'" + word.replace("'", "'\\''") + "'"
     value = re.sub(r'[\\,"]', r"\\\g<0>", for_shell)
     return Argument("compiler-options", value, ["-Xcompiler", value])
 

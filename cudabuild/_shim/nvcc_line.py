@@ -108,7 +108,7 @@ def _read_options_files(names: str) -> list[str] | None:
 
 
 def split_options(text: str) -> list[str]:
-    """nvcc's quoting in options files and NVCC_*_FLAGS: double quotes and backslashes only."""
+    """nvcc's quoting in options files: double quotes and backslashes only."""
     words: list[str] = []
     word, quoted, escaped = "", False, False
     for character in text:
@@ -123,4 +123,9 @@ def split_options(text: str) -> list[str]:
             word = ""
         else:
             word += character
-    return [word for word in (*words, word) if word]
+    # In a macro's value, nvcc drops a quote that the file escaped only once.
+    return [_unquoted(word) if word.startswith("-D") else word for word in (*words, word) if word]
+
+
+def _unquoted(word: str) -> str:
+    return '\\"'.join(part.replace('"', "") for part in word.split('\\"'))

@@ -134,5 +134,5 @@ def stop_with(owner: str) -> None:
 
 
 def stop_watching() -> None:
-    """Disarm the timer: it outlives exec, and would end the next program."""
+    """Disarm the timer: it outlives its handler, at exit and at exec, and would then kill."""
     signal.setitimer(signal.ITIMER_REAL, 0)

@@ -17,6 +17,7 @@ from .._versions import Version, numbers
 
 _IMPORTS_TORCH = re.compile(r"^\s*(?:import|from)\s+torch\b|import_module\(.torch", re.MULTILINE)
 _FINDS_TORCH = re.compile(r"find_package\s*\(\s*Torch\b", re.IGNORECASE)
+_FORCES_BUILD = re.compile(r"""['"](\w+_FORCE_BUILD)['"], *['"]FALSE['"]""")
 _IMPORTS = re.compile(r"^\s*(?:import|from)\s+([\w.]+)", re.MULTILINE)
 _SKIPPED_FOLDERS = {"node_modules", "site-packages", "__pycache__", "CMakeFiles"}
 _MOST_FILES = 50_000
@@ -38,6 +39,7 @@ class Source(NamedTuple):
     cuda_is_optional: bool
     least_cmake: Version
     runs_cmake: bool
+    download_switches: tuple[str, ...]  # variables that keep it from fetching a prebuilt wheel
 
 
 def files_in(folder: Path, most: int = _MOST_FILES) -> Iterator[Path]:
@@ -103,6 +105,7 @@ def read(folder: Path) -> Source:
         or (is_project and any(path.suffix == ".cu" for path in files_in(folder, 10_000))),
         cuda_is_optional="CppExtension" in scripts or "CUDAExtension" not in scripts,
         least_cmake=numbers(least_cmake[1]) if least_cmake else (),
+        download_switches=tuple(_FORCES_BUILD.findall(setup)),
         runs_cmake=re.search(r"""\[\s*['"]cmake['"]""", scripts) is not None,
     )
 

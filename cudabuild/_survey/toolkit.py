@@ -13,14 +13,20 @@ from .._model import Component, Environ, Nvcc
 from .._storage import Storage, stamp
 from .._textfile import peek
 from .._versions import Version, numbers
-from .programs import ask
+from .programs import ask, which
 
 _VALUE_NOT_SHOWN_IN_HELP = ("dependency-output", "qpp-config")
 _HANDS_OVER = re.compile(r"""(?:exec\s+)?["']?(/[^"'$\n]*/nvcc)["']?\s+"\$\{?@\}?"\s*""")
 
 
+def is_view(root: str) -> bool:
+    return os.path.exists(f"{root}/view.json")
+
+
 def roots_behind(root: str, wanted: Version, environ: Environ) -> Iterator[str]:
     """The toolkits that a folder stands for, best first."""
+    if is_view(root):
+        return
     binaries, headers = (os.path.realpath(f"{root}/{name}") for name in ("bin", "include"))
     owner = os.path.dirname(binaries)
     if owner != os.path.realpath(root) and headers.startswith(owner + "/"):
@@ -71,6 +77,10 @@ def _unwrap(nvcc: Path, environ: Environ) -> tuple[Path, Path | None]:
 
 def describe(cuda: Component, environ: Environ, storage: Storage) -> Nvcc:
     program, wrapper = _unwrap(cuda.root / "bin/nvcc", environ)
+    on_path = which("nvcc", environ)
+    if on_path and not wrapper and not is_view(str(on_path.parent.parent)):
+        behind, script = _unwrap(on_path, environ)
+        wrapper = script if behind == program else None
 
     def question() -> list[str] | None:
         answers = [ask([program, option], environ) for option in ("--help", "--list-gpu-code")]
