@@ -24,8 +24,11 @@ STOP = "--cudabuild-stop-here"
 # One of each exists per translation unit, so they differ by design.
 PER_UNIT = re.compile(r"static_initialization_and_destruction|_GLOBAL__sub_I|__tcf_|__tls_")
 
-# gcc leaves out clean-up code around a callee that it can see does not throw.
-UNWINDING = re.compile(r"D[012]Ev$|_Unwind_Resume|^__cxa_|^_Zd[la]Pv|9terminate|personality")
+# gcc leaves out clean-up code around a callee that it can see does not throw; and pybind11 calls
+# std::launder, which returns its argument, only if a standard header was read before it.
+HARMLESS = re.compile(
+    r"D[012]Ev$|_Unwind_Resume|^__cxa_|^_Zd[la]Pv|9terminate|personality|^_ZSt7launder"
+)
 
 
 def compile_flags(python: Path, tree: Path) -> list[str]:
@@ -42,17 +45,23 @@ def compile_flags(python: Path, tree: Path) -> list[str]:
 def definitions(assembly: str) -> dict[str, frozenset[str]]:
     """For each function and object: the symbols, strings and numbers that it uses."""
     # __FILE__ spells the route by which a header was first reached, and templates take its length.
-    assembly = re.sub(r"A\d+_c", "A_c", re.sub(r"/\w+/\.\.(?=/)", "", re.sub(r"/\w+/\.\.(?=/)", "", assembly)))
+    assembly = re.sub(
+        r"A\d+_c", "A_c", re.sub(r"/\w+/\.\.(?=/)", "", re.sub(r"/\w+/\.\.(?=/)", "", assembly))
+    )
     data = r"\t\.(?:string|ascii|long|quad|value|byte|zero)\s.*\n"
     constants = dict(re.findall(rf"^(\.LC\d+):\n((?:{data})*)", assembly, re.M))
     body = r"(?:(?!\t\.(?:size|type|cfi_endproc)|\.LC).*\n)*"
     pattern = rf"^\t\.type\t(\S+), @\w+\n(?:\t\.size.*\n)?\1:\n({body})"
     found = {}
     for name, text in re.findall(pattern, assembly, re.M):
-        code = re.sub(r"(?m)^\t(\.[^sqlvbza]|\.(section|local|bss|align|set)|.*%rsp$).*\n", "", text)
-        used = re.findall(r'"[^\n]*"|\.LC\d+|\$-?\d+|(?<=\t)-?\d+$|(?<=[\t ])[A-Za-z_]\w{6,}', code, re.M)
+        code = re.sub(
+            r"(?m)^\t(\.[^sqlvbza]|\.(section|local|bss|align|set)|.*%rsp$).*\n", "", text
+        )
+        used = re.findall(
+            r'"[^\n]*"|\.LC\d+|\$-?\d+|(?<=\t)-?\d+$|(?<=[\t ])[A-Za-z_]\w{6,}', code, re.M
+        )
         if not PER_UNIT.search(name):
-            found[name] = frozenset(constants.get(w, w) for w in used if not UNWINDING.search(w))
+            found[name] = frozenset(constants.get(w, w) for w in used if not HARMLESS.search(w))
     return found
 
 
@@ -80,7 +89,9 @@ def main() -> int:
     def assemble(source: str) -> dict[str, frozenset[str]]:
         output = tree / "build" / (os.path.relpath(source, tree).replace("/", "_") + ".s")
         if not output.exists():
-            subprocess.run([*flags, "-O0", "-DNDEBUG", "-w", "-S", source, "-o", output], check=True)
+            subprocess.run(
+                [*flags, "-O0", "-DNDEBUG", "-w", "-S", source, "-o", output], check=True
+            )
         return definitions(output.read_text(errors="replace"))
 
     merged = [tree / f"build/merged{number}.cpp" for number in range(len(groups))]
@@ -93,7 +104,9 @@ def main() -> int:
     for path, files in zip(merged, groups):
         together = made[str(path)]
         # A definition that is gone shows as a change in whatever used it.
-        pairs = {(name, body) for file in files for name, body in made[file].items() if name in together}
+        pairs = {
+            (name, body) for file in files for name, body in made[file].items() if name in together
+        }
         different += sorted({name for name, body in pairs if body != together[name]})
         different += leaking_macros(files)
         count += len(pairs)

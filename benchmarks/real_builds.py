@@ -45,7 +45,10 @@ def build_and_import(name: str, words: list, code: str, env: dict, base: Path, w
 
 
 def transformer_engine(options: argparse.Namespace, env: dict) -> dict:
-    code = "import transformer_engine.pytorch as te, transformer_engine_torch as t; print(te.Linear, len(dir(t)))"
+    code = (
+        "import transformer_engine.pytorch as te, transformer_engine_torch as t; "
+        "print(te.Linear, len(dir(t)))"
+    )
     return build_and_import(
         "transformer-engine",
         ["transformer-engine==2.21.0"],
@@ -59,7 +62,10 @@ def transformer_engine(options: argparse.Namespace, env: dict) -> dict:
 def deepspeed(options: argparse.Namespace, env: dict) -> dict:
     env = {**env, "DS_BUILD_FUSED_ADAM": "1", "DS_BUILD_CPU_ADAM": "1"}
     words = ["deepspeed==0.20.3", "--global-option=build_ext", "--global-option=-j2"]
-    code = "import torch; from deepspeed.ops.adam import fused_adam_op as f, cpu_adam_op as c; print(f.multi_tensor_adam.__name__, c.create_adam.__name__)"
+    code = (
+        "import torch; from deepspeed.ops.adam import fused_adam_op as f, cpu_adam_op as c; "
+        "print(f.multi_tensor_adam.__name__, c.create_adam.__name__)"
+    )
     return build_and_import("deepspeed", words, code, env, options.python, options.work)
 
 
@@ -96,7 +102,10 @@ def cuda_12(options: argparse.Namespace, _env: dict) -> dict:
             check=True,
         )
     env = module_site(options.work / "modules-12", toolkit, python)
-    code = "import torch, saxpy; print(torch.__version__, saxpy.saxpy(2, torch.ones(2), torch.ones(2)))"
+    code = (
+        "import torch, saxpy; print(torch.__version__, "
+        "saxpy.saxpy(2, torch.ones(2), torch.ones(2)))"
+    )
     return build_and_import("cuda-12", [EXAMPLE], code, env, python, options.work)
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ._model import WARNING, Finding
 from ._plan.plan import Plan
+from ._plan.steps import Action
 from ._run.packages import Package
 from ._survey.command import Kind
 from ._survey.installed import Distribution, distributions
@@ -20,7 +21,15 @@ def installed(plan: Plan) -> dict[str, Distribution]:
     return distributions(target.path) if target else {}
 
 
-def verify_built(built: Package, plan: Plan, loader: Loader) -> list[Finding]:
+def verify_built(
+    packages: Iterable[Package], plan: Plan, loader: Loader
+) -> dict[str, list[Finding]]:
+    verifies = plan.scope.situation.settings.verify
+    built = [package for package in packages if package.wheel and package.subject.is_ours]
+    return {p.subject.name: _verify_one(p, plan, loader) if verifies else [] for p in built}
+
+
+def _verify_one(built: Package, plan: Plan, loader: Loader) -> list[Finding]:
     """`built.wheel` may be gone by now, but its name still says what was built."""
     assert built.wheel is not None
     situation = plan.scope.situation
@@ -84,7 +93,7 @@ def stale_warning(stale: list[Distribution], plan: Plan) -> Finding:
 def rebuild_argv(stale: Distribution, plan: Plan, folder: Path) -> list[str]:
     situation = plan.scope.situation
     command, request = situation.command, situation.request
-    main = next(step.argv for step in plan.steps if step.argv)
+    main = next(step.argv for step in plan.steps if step.action is Action.BUILD)
     if command.kind is Kind.UV_PROJECT:
         return [*main, f"--reinstall-package={stale.name}"]
     named = request.named(stale.name)

@@ -26,6 +26,8 @@ def make_ready(plan: Plan, console: Console) -> None:
 
 def launch(plan: Plan, console: Console) -> NoReturn:
     make_ready(plan, console)
+    for note in plan.notes:
+        console.say(note)
     argv = plan.steps[-1].argv
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

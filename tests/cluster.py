@@ -52,7 +52,8 @@ class Cluster:
         ]
         for port, (node, gpu) in enumerate(NODES.items(), 17001):
             lines.append(
-                f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 Port={port} CPUs=1 RealMemory=8000 Gres=gpu:{gpu}:1"
+                f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 "
+                f"Port={port} CPUs=1 RealMemory=8000 Gres=gpu:{gpu}:1"
             )
         devices = [
             f"NodeName={n} Name=gpu Type={gpu} File={write(folder / f'gpu-{n}')}"

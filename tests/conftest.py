@@ -91,7 +91,10 @@ class Shell:
         self.site = next(folder.glob("lib/python*/site-packages"))
         if torch:
             tools.write(self.site / "shared.pth", str(tools.TORCH_SITE))
-            script = f"#!{folder}/bin/python\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n"
+            script = (
+                f"#!{folder}/bin/python\nimport runpy\nrunpy.run_module('pip', "
+                f"run_name='__main__')\n"
+            )
             tools.write(folder / "bin/pip", script, executable=True)
         others = [
             entry

@@ -82,7 +82,10 @@ def test_a_site_adds_a_variable_name_and_a_component(shell):
 
 
 def test_completion(shell):
-    script = f'eval "$({CUDABUILD} completion bash)"; COMP_WORDS=(cudabuild --arch 80 do); COMP_CWORD=3; _cudabuild; echo $COMPREPLY'
+    script = (
+        f'eval "$({CUDABUILD} completion bash)"; COMP_WORDS=(cudabuild --arch '
+        f"80 do); COMP_CWORD=3; _cudabuild; echo $COMPREPLY"
+    )
     assert shell.run("bash", "-c", script).stdout == "doctor\n"
     assert (
         "--auto-modules"

@@ -18,11 +18,17 @@ LOAD = "python3 -c 'import ctypes; ctypes.CDLL(\"./a.so\")'"
 
 
 def needing(soname):
-    return f"gcc -shared -xc /dev/null -o libx.so -Wl,-soname,{soname}; gcc -shared a.cpp -Wl,--no-as-needed libx.so -o a.so; {LOAD}"
+    return (
+        f"gcc -shared -xc /dev/null -o libx.so -Wl,-soname,{soname}; "
+        f"gcc -shared a.cpp -Wl,--no-as-needed libx.so -o a.so; {LOAD}"
+    )
 
 
 def versioned(version):
-    script = f"echo '{version} {{ *; }};' >v; echo 'int f(){{}}' | gcc -shared -xc - -o libx.so -Wl,-soname,libstdc++.so.6,--version-script=v"
+    script = (
+        f"echo '{version} {{ *; }};' >v; echo 'int f(){{}}' | gcc -shared -xc - "
+        f"-o libx.so -Wl,-soname,libstdc++.so.6,--version-script=v"
+    )
     return f"{script}; gcc -shared a.cpp libx.so -o a.so; {LOAD}"
 
 
@@ -78,7 +84,10 @@ REAL = [
     ),
     (
         "cxx-abi",
-        "#include <string>\nnamespace c10 { int f(std::string&); } int g(std::string& s) { return c10::f(s); }",
+        (
+            "#include <string>\nnamespace c10 { int f(std::string&); "
+            "} int g(std::string& s) { return c10::f(s); }"
+        ),
         f"g++ -shared a.cpp -o a.so; {LOAD}",
     ),
     ("libstdcxx-too-old", CALLS_F, versioned("GLIBCXX_3.4.99")),
@@ -137,8 +146,14 @@ def test_quoted_failures(shell, code, line):
 
 
 def test_noise_does_not_explain_a_compilers_error(shell):
-    log = "WARNING: Retrying after 'Failed to establish a new connection'\nerror: subprocess-exited-with-error\n"
-    log += 'a.cu(3): error: expected a ";"\nb.cu(9): error: later\nRuntimeError: Error compiling objects\n'
+    log = (
+        "WARNING: Retrying after 'Failed to establish a new "
+        "connection'\nerror: subprocess-exited-with-error\n"
+    )
+    log += (
+        'a.cu(3): error: expected a ";"\nb.cu(9): error: '
+        "later\nRuntimeError: Error compiling objects\n"
+    )
     found = cause(shell, log)
     assert "the cause is unknown" in found["message"] and found["message"].endswith(
         'expected a ";"'
@@ -146,13 +161,19 @@ def test_noise_does_not_explain_a_compilers_error(shell):
 
 
 def test_a_sites_signature_comes_first(shell):
-    entry = '[[signature]]\ncode = "ours"\npattern = "quota (?P<n>\\\\d+)"\nmessage = "full: {n}"\nfix = "ask"\n'
+    entry = (
+        '[[signature]]\ncode = "ours"\npattern = "quota '
+        '(?P<n>\\\\d+)"\nmessage = "full: {n}"\nfix = "ask"\n'
+    )
     write(shell.folder / "home/.config/cudabuild/signatures/site.toml", entry)
     assert cause(shell, "x\nquota 12: No space left on device")["message"].startswith("full: 12")
 
 
 def test_a_huge_broken_log_is_read_in_bounded_memory(shell):
-    script = "head -c 100000000 /dev/zero | tr '\\0' '\\377'; printf '\\n\\033[31mcc: No space \\033[0mleft on device'"
+    script = (
+        "head -c 100000000 /dev/zero | tr '\\0' '\\377'; "
+        "printf '\\n\\033[31mcc: No space \\033[0mleft on device'"
+    )
     done = shell.run("sh", "-c", f"({script}) | (ulimit -v 200000; {CUDABUILD} explain -)")
     assert "[no-space]" in done.stdout
     assert "cannot read" in shell.refusal("explain", "no-such.log")

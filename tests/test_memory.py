@@ -78,7 +78,10 @@ def test_max_jobs_follows_the_job(shell, variables, jobs):
 
 def killing_compiler(shell, kills):
     """The real g++, whose cc1plus is killed as the kernel would kill it, the first few times."""
-    script = f"#!/bin/sh\necho >>{shell.folder}/tries\n[ $(wc -l <{shell.folder}/tries) -gt {kills} ] || kill -9 $$\n"
+    script = (
+        f"#!/bin/sh\necho >>{shell.folder}/tries\n[ $(wc -l "
+        f"<{shell.folder}/tries) -gt {kills} ] || kill -9 $$\n"
+    )
     write(
         shell.folder / "tools/cc1plus",
         script + 'exec $(g++ -print-prog-name=cc1plus) "$@"\n',

@@ -97,7 +97,10 @@ def test_just_in_time(loaded):
     loaded.venv()
     tools.copy("packages/tiny", loaded.folder)
     script = "from torch.utils.cpp_extension import load\n"
-    script += "m = load('tiny', ['tiny/binding.cpp', 'tiny/kernel.cu'], extra_cuda_cflags=['-Wall'])\nprint(m.__file__)\n"
+    script += (
+        "m = load('tiny', ['tiny/binding.cpp', 'tiny/kernel.cu'], "
+        "extra_cuda_cflags=['-Wall'])\nprint(m.__file__)\n"
+    )
     write(loaded.folder / "train.py", script)
     built = loaded.cudabuild("python", "train.py").stdout.strip()
     assert gpu_code(built) == {"sm_90"}

@@ -68,7 +68,10 @@ def test_any_line_parses_whole_and_cleans_once(table, words):
 @given(st.text("ab ,'\"\\$`;&*(", min_size=1, max_size=8))
 def test_a_forwarded_value_reaches_the_host_compiler_unchanged(table, tmp_path_factory, value):
     folder = tmp_path_factory.mktemp("host")
-    spy = '#!/bin/sh\nfor a; do case $a in -fmark=*) printf %s "$a" >seen; exit;; esac; done; exec g++ "$@"\n'
+    spy = (
+        '#!/bin/sh\nfor a; do case $a in -fmark=*) printf %s "$a" >seen; '
+        'exit;; esac; done; exec g++ "$@"\n'
+    )
     tools.write(folder / "g++", spy, executable=True)
     tools.write(folder / "a.cpp")
     words = cleaned(["-ccbin", "./g++", "-c", "a.cpp", f"-fmark={value}"], table)

@@ -40,7 +40,8 @@ def test_an_unprivileged_user_loads_the_module_and_builds(prefix, system, langua
     }
     env["CUDA_HOME"] = str(prefix / "cuda/nvidia/cu13")
     script = f"""set -e; eval "$({program} bash load cudabuild)"
-        ls "${{PATH%%:*}}"; echo "$PYTHONPATH"; cudabuild nvcc -Wall -c a.cu; cudabuild verify a.o"""
+        ls "${{PATH%%:*}}"; echo "$PYTHONPATH"
+        cudabuild nvcc -Wall -c a.cu; cudabuild verify a.o"""
     user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
     done = subprocess.run(
         ["bash", "-c", script], env=env, cwd=work, capture_output=True, text=True, **user

@@ -150,7 +150,7 @@ def worker_compiles(cluster):
 def test_compiles_run_on_both_nodes(login):
     login.run(*many_files(login))
     record = login.record()
-    assert record["compiled"] == FILES + 2 and 0 < record["remote"]["n2"] < record["compiled"]
+    assert record["compiled"] == FILES + 2 and 0 < len(record["remote"]["n2"]) < record["compiled"]
     login.run("python", "-c", "import tiny", cwd="/")
 
 

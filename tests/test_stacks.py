@@ -58,7 +58,10 @@ def test_uv_pip_and_then_torch_moves(stack):
 def test_uv_add_sync_and_run(stack):
     project = stack.folder / "project"
     text = '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.10"\n'
-    text += 'dependencies = ["torch==2.14.1"]\n[tool.uv]\nenvironments = ["sys_platform == \'linux\'"]\n'
+    text += (
+        'dependencies = ["torch==2.14.1"]\n[tool.uv]\nenvironments '
+        "= [\"sys_platform == 'linux'\"]\n"
+    )
     tools.write(project / "pyproject.toml", text)
     stack.env["UV_PYTHON"] = str(tools.TORCH_PYTHON.resolve())
     stack.cudabuild(UV, "add", "../trees/tiny", "../wheelhouse/ordinary-1.0.tar.gz", cwd=project)

@@ -16,7 +16,10 @@ from tools import write
 from cudabuild._survey.command import Kind, classify
 from cudabuild._survey.request import read_request, split_options
 
-SLOW = "constexpr long f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2); }\nconstexpr long x = f(60);\n"
+SLOW = (
+    "constexpr long f(int n) { return n < 2 ? n : f(n - 1) "
+    "+ f(n - 2); }\nconstexpr long x = f(60);\n"
+)
 SLOW_LINE = "-c slow.cpp -fconstexpr-ops-limit=999999999999 -fconstexpr-cache-depth=0"
 
 

@@ -59,9 +59,9 @@ def _nccl_net_header(scope: Scope) -> Iterator[Finding]:
         return
     if not any(path.name == "nccl_net.h" for path in files_in(script.parent)):
         message = "this version needs nccl_net.h, which only NCCL's source tree has"
-        fix = (
-            "git clone https://github.com/NVIDIA/nccl && cudabuild make -C nccl src.build && "
-            "cudabuild --root nccl=nccl/build ./configure  # or take a release that ships the header"
+        fix = "git clone https://github.com/NVIDIA/nccl && cudabuild make -C nccl src.build && "(
+            "cudabuild --root nccl=nccl/build ./configure  # "
+            "or take a release that ships the header"
         )
         yield Finding("nccl-net-missing", ERROR, message, fix)
 

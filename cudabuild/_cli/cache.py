@@ -60,7 +60,10 @@ def _get_ccache(call: Call, prefix: Path) -> None:
         "conda",
     )
     conda = next(filter(None, (which(name, call.environ) for name in names if name)), None)
-    otherwise = "module load ccache, or get it from https://ccache.dev/download.html and set CUDABUILD_CCACHE"
+    otherwise = (
+        "module load ccache, or get it from https://ccache.dev/download.html "
+        "and set CUDABUILD_CCACHE"
+    )
     if conda is None:
         raise UserError("there is no conda, mamba or micromamba to get ccache with", otherwise, 1)
     create = ["create", "--quiet", "--yes", "--prefix", str(prefix), "--override-channels"]

@@ -51,11 +51,5 @@ def env(call: Call, parsed: Parsed) -> int:
         if name.isidentifier():
             print(assignment(parsed.options.format, name, value))
     # On stderr, since a comment would swallow the rest under `eval $(cudabuild env)`.
-    call.console.say(
-        "\n  ".join(["the environment is for", *_report.toolchain_lines(plan)])
-        if os.isatty(1) or call.console.verbose
-        else _report.headline(plan)
-    )
-    for note in plan.notes if not os.isatty(1) else ():
-        call.console.say(note)
+    call.console.say("\n  ".join(["the environment is for", *_report.toolchain_lines(plan)]))
     return 0

@@ -32,8 +32,8 @@ CHOICES = {"cache": ("show", "prune", "clear", "setup"), "completion": ("bash", 
 _OPERANDS = {"env": "PACKAGE", "doctor": "PACKAGE|PATH", "verify": "WHEEL|LIBRARY|PACKAGE"}
 _REPEATABLE = ("list", "words", "paths", "roots", "names")
 _GROUPS = {"arch": "the toolchain", "jobs": "speed", "cache_dir": "places", "partition": "Slurm"}
-_DESCRIPTION = """Put cudabuild in front of a build command. It finds CUDA, cuDNN, NCCL and the compiler
-in the loaded modules, sets what the build needs and cleans nvcc's flags.
+_DESCRIPTION = """Put cudabuild in front of a build command. It finds CUDA, cuDNN, NCCL and
+the compiler in the loaded modules, sets what the build needs and cleans nvcc's flags.
 
   module load gcc cuda cudnn
   cudabuild pip install transformer-engine

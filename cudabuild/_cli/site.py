@@ -81,7 +81,8 @@ def launcher(python: Path) -> str:
     """-I: the user's PYTHONPATH and PYTHONHOME are for another Python than ours."""
 
     program = python if os.path.exists(python) else sys.executable
-    return f'#!/bin/sh\nexec {shlex.quote(str(program))} -I {shlex.quote(str(Path(__file__).parent.parent))} "$@"\n'
+    command = shlex.join([str(program), "-I", str(Path(__file__).parent.parent)])
+    return f'#!/bin/sh\nexec {command} "$@"\n'
 
 
 def modulefile_text(language: str, folder: str) -> str:

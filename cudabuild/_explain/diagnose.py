@@ -23,7 +23,8 @@ _REAL_ERROR = re.compile(
 # What a wrapper says when the thing inside it has failed.
 _ECHO = re.compile(
     r"subprocess-exited-with-error|CalledProcessError|Error compiling objects|Error building ext"
-    r"|failed with exit (code|status)|returned non-zero exit status|[Ff]ailed (building|to build)|ld returned \d|Could not build"
+    r"|failed with exit (code|status)|returned non-zero exit status"
+    r"|[Ff]ailed (building|to build)|ld returned \d|Could not build"
     r"|metadata-generation-failed|failed-wheel-build|[wW]arning|dependency resolver|^cudabuild: "
 )
 _ERROR_WORDS = ("error", "fatal", "undefined reference", "segmentation", "***", "not found")
@@ -206,7 +207,10 @@ def _components(hit: Hit, scope: Scope) -> Iterator[ComponentKind]:
 def _how_to_get(kind: ComponentKind, scope: Scope) -> str:
     here = scope.toolchain.components.get(kind.name)
     if here and (here.origin.startswith("module") or not scope.advisor.propose(kind.name, None)):
-        return f"cudabuild ...  # it puts the {kind.title} in {here.root} ({here.origin}) on the build's paths"
+        return (
+            f"cudabuild ...  # it puts the {kind.title} in {here.root} "
+            f"({here.origin}) on the build's paths"
+        )
     fix = libraries.get(scope, kind.name)
     if fix.startswith("conda"):
         return f"{fix}  # or `module load {kind.name}`; then build behind cudabuild"

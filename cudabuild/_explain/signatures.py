@@ -47,7 +47,10 @@ def load(data_dirs: Iterable[Path]) -> list[Signature]:
     for row in table("removed")["api"]:
         pattern = re.compile(rf"(?:error|undefined symbol).*?\b(?P<name>{row['pattern']})\b")
         message = f"{{name}} was removed in CUDA {row['removed']}"
-        fix = f"use {row['use']}; or take a newer release of the package, or a CUDA before {row['removed']}"
+        fix = (
+            f"use {row['use']}; or take a newer release of the package, "
+            f"or a CUDA before {row['removed']}"
+        )
         found.insert(
             0, Signature("removed-api", pattern, ("error", "undefined symbol"), message, fix)
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from .._model import Toolchain
 from .._survey.command import Command, Kind
@@ -93,5 +94,6 @@ def _configure_options(situation: Situation, toolchain: Toolchain, view: View) -
             is_cuda = component.name == "cuda"
             folder = view.folder if is_cuda else prefix_of(component, situation, view)
             # Scripts pass -isystem PREFIX/include, and /usr/include there breaks libstdc++.
-            added.append(f"--with-{name}" if str(folder) == "/usr" else f"--with-{name}={folder}")
+            is_default = folder == Path("/usr") or folder.is_relative_to("/usr/lib")
+            added.append(f"--with-{name}" if is_default else f"--with-{name}={folder}")
     return added

@@ -111,7 +111,7 @@ def merge_groups(recipe: Recipe, folder: Path) -> list[list[str]]:
 
 
 def mergeable_files(subject: Subject, situation: Situation) -> list[list[str]]:
-    """The groups of C++ files that may be merged: those of exactly a source that the recipe vouches for."""
+    """The groups of C++ files to merge, if this is exactly a source that is vouched for."""
     recipe, source = subject.recipe, subject.source
     if not (situation.settings.merge and recipe and recipe.merge and source):
         return []

@@ -27,6 +27,6 @@ def job_lines(names: Iterable[str], plan: Plan) -> list[str]:
         needed = [m.name for m in situation.modules if "MODULEPATH" in m.values or m.name in used]
         lines[:0] = [shlex.join(["module", "load", *needed])] if used else []
         lines.append(
-            f'eval "$(cudabuild env)"  # if {" or ".join(compilers)} is to compile in the job'
+            f'eval "$(cudabuild -q env)"  # if {" or ".join(compilers)} is to compile in the job'
         )
     return lines

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .._check.libraries import will_fetch_toolkit
 from .._check.scope import Scope
-from .._survey.command import INSTALLERS, Kind, project_folder, uv_option_count
+from .._survey.command import INSTALLERS, Kind, project_folder, uv_option_count, workspace_folder
 from .._survey.installed import distributions
 from .._survey.request import split_options
 from .._survey.situation import Situation
@@ -31,6 +31,7 @@ _PIP_WITHOUT_LEGACY_BUILDS = (25, 3)
 
 
 class Action(Enum):
+    ENVIRONMENT = "environment"
     TORCH = "torch"
     TOOLKIT = "toolkit"
     BUILD = "build"
@@ -77,6 +78,11 @@ def may_change_torch(situation: Situation) -> bool:
 def plan_steps(scope: Scope, view: View, done: Collection[Action], notes: list[str]) -> list[Step]:
     situation, command = scope.situation, scope.situation.command
     steps = []
+    project = project_folder(command, situation.cwd) if command.kind is Kind.UV_PROJECT else None
+    if project and situation.target is None and Action.ENVIRONMENT not in done:
+        python = [f"--python={value}" for value in situation.request.values("-p", "--python")]
+        create = (command.argv[0], "venv", f"--directory={workspace_folder(project)}", *python)
+        steps.append(Step(Action.ENVIRONMENT, "make the project's environment", create))
     if Action.TORCH not in done and may_change_torch(situation):
         steps.append(
             Step(Action.TORCH, "install the torch that the whole request resolves to, if any")

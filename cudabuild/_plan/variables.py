@@ -47,7 +47,9 @@ def for_toolchain(
     environ = situation.environ
     variables = dict(_components(situation, toolchain, view))
     for name, role, compiler in (("CC", "cc", toolchain.cc), ("CXX", "cxx", toolchain.cxx)):
-        if compiler:
+        if compiler and situation.command.verb.startswith(("bazel", "build.py")):
+            variables[name] = Variable(compiler.command[0], "Bazel sandboxes and caches by itself")
+        elif compiler:
             reason = f"the shim for {compiler.command[0]} ({compiler.origin})"
             variables[name] = Variable(view.shim(role), reason)
     if toolchain.cuda:
@@ -138,7 +140,7 @@ def _optimisation_flags(situation: Situation) -> Iterator[tuple[str, Variable]]:
 def fill(
     templates: Mapping[str, str], situation: Situation, toolchain: Toolchain, view: View
 ) -> dict[str, str]:
-    """A recipe's values, with {cuda.root} and the like filled in; one that lacks a part is left out."""
+    """Fill in {cuda.root} and the like. A value that names a missing part is left out."""
     archs = toolchain.architectures.archs
     known = {
         "view": str(view.folder),

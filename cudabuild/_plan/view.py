@@ -1,4 +1,4 @@
-"""The toolkit view: a CUDA_HOME of symlinks in the classic layout, whose compilers are our shims."""
+"""The toolkit view: a CUDA_HOME of symlinks in the classic layout, with our shims in it."""
 
 from __future__ import annotations
 

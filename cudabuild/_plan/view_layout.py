@@ -33,7 +33,8 @@ _FIXED = {
 
 def is_in_view(component: Component, situation: Situation) -> bool:
     """What the system offers every build anyway is left where it is."""
-    return not (situation.kinds[component.name].host and component.rank >= Rank.PATH)
+    kind = situation.kinds[component.name]
+    return not (kind.host and (component.rank >= Rank.PATH or not kind.library))
 
 
 def links(situation: Situation, toolchain: Toolchain) -> dict[str, str]:
@@ -55,7 +56,11 @@ def _add(
         return  # nvcc and CPATH reach it there
     is_toolkit = component is cuda
     for folder, source, patterns in (
-        ("include", component.include, (*kind.files, kind.header, *["cccl"] * is_toolkit)),
+        (
+            "include",
+            component.include,
+            (*kind.files, kind.header.partition("/")[0], *["cccl"] * is_toolkit),
+        ),
         ("lib64", component.lib, kind.libraries or (f"lib{kind.library}.*",)),
     ):
         if source is None:
@@ -64,14 +69,11 @@ def _add(
         if is_toolkit and not any(map(_SIGNS_OF_A_SHARED_FOLDER.fullmatch, names)):
             chosen = sorted(names - {"stubs"})
         else:
-            chosen = _matching(names, patterns) + _nested(source, patterns)
+            chosen = _matching(names, patterns)
             linked = [path.partition("/")[2] for path in found if path.startswith(f"{folder}/")]
             for name in _matching(linked, patterns):  # no file of another version may stay
                 del found[f"{folder}/{name}"]
-        for name in chosen:
-            parent = f"{folder}/{os.path.dirname(name)}"
-            if parent not in found:
-                found[f"{folder}/{name}"] = f"{real}/{name}"
+        found |= {f"{folder}/{name}": f"{real}/{name}" for name in chosen}
         for name in sorted(chosen, key=len):
             plain = re.sub(r"(?<=\.so)(\.\d+)+$|(?<=\w)_v\d+(?=\.h$)", "", name)
             if plain != name and (folder == "lib64" or name.startswith("cudnn")):
@@ -88,11 +90,6 @@ def _matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
         for name in names
         if name.startswith(prefixes) or name in flat or any(fnmatchcase(name, p) for p in others)
     )
-
-
-def _nested(source: Path, patterns: Iterable[str]) -> list[str]:
-    paths = (path for pattern in patterns if "/" in pattern for path in source.glob(pattern))
-    return sorted({str(path.relative_to(source)) for path in paths})
 
 
 def _toolkit(cuda: Component, nvcc: Nvcc, situation: Situation) -> dict[str, str]:

@@ -30,7 +30,8 @@ import functools, importlib, json, sys
 backend, hook, answer, *path = sys.argv[1:]
 sys.path[:1] = path
 module, _, attributes = backend.partition(":")
-found = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
+found = importlib.import_module(module)
+found = functools.reduce(getattr, filter(None, attributes.split(".")), found)
 wanted = getattr(found, hook, lambda settings: [])(None)
 with open(answer, "w") as file:
     json.dump(wanted, file)

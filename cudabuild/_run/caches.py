@@ -14,7 +14,7 @@ from .._survey.programs import ask
 from . import wheel_cache
 
 PARTS = {"objects": OBJECTS, "wheels": wheel_cache.FOLDER, "jit": "jit"}
-_JIT_DAYS = 30
+_UNUSED_DAYS = 30
 
 
 def size_of(folder: Path) -> int:
@@ -47,8 +47,8 @@ def prune_wheels(storage: Storage, limit: int) -> None:
 def prune(storage: Storage, limit: int, ccache: Path | None) -> None:
     """Half of the limit is for wheels, and half for objects."""
     prune_wheels(storage, limit // 2)
-    for folder in (storage.cache / PARTS["jit"]).glob("*"):
-        if _last_use(folder, "*/*") < time.time() - _JIT_DAYS * 86400:
+    for folder in (f for part in ("jit", "jobs", "tmp") for f in (storage.cache / part).glob("*")):
+        if _last_use(folder, "*/*") < time.time() - _UNUSED_DAYS * 86400:
             shutil.rmtree(folder, ignore_errors=True)
     objects = storage.cache / OBJECTS
     if ccache and objects.is_dir():

@@ -17,6 +17,7 @@ from .._errors import UserError
 from .._model import Environ, Finding
 from .._plan import package
 from .._plan.plan import Plan
+from .._recipes import canonical
 from .._shim.context import BUILD_VARIABLE
 from .._survey.installed import distributions
 from .._survey.source import Source, requirement_name
@@ -156,7 +157,8 @@ class Packages:
         if subject.is_ours and not wheel_key.is_immutable(current.source.folder):
             variables |= forced_rebuild(self.folder, situation.environ)
         is_unisolated = situation.request.has("--no-build-isolation", "--no-isolation", "-n")
-        is_unisolated |= subject.name in situation.request.values("--no-build-isolation-package")
+        named = map(canonical, situation.request.values("--no-build-isolation-package"))
+        is_unisolated |= not {subject.name, ":all:"}.isdisjoint(named)
         is_unisolated |= any(
             situation.environ.get(f"{t}_NO_BUILD_ISOLATION") for t in ("PIP", "UV")
         )
@@ -189,7 +191,7 @@ class Packages:
             unseen = not self.tally.units[subject.name] and not wheel.name.endswith("-any.whl")
             is_for_this_cpu = unseen or subject.name in self.tally.native
             used = [*map(requirement_name, current.requirements), *message["modules"]]
-            used = [name.lower().replace("_", "-") for name in used] if subject.uses_torch else []
+            used = list(map(canonical, used)) if subject.uses_torch else []
             used = [name for name in used if name != "pip"]
             self._cache.store(current.key, wheel, message["config"], used, is_for_this_cpu)
         return {}

@@ -28,7 +28,7 @@ class Node:
     slots: int
     memory: int
     running: list[Ticket] = field(default_factory=list)
-    compiled: int = 0
+    compiled: list[str] = field(default_factory=list)
 
     @property
     def reserved(self) -> int:
@@ -118,7 +118,7 @@ class Scheduler:
                 return False
             if report["status"] == 0:
                 self._learn(ticket, report)
-                node.compiled += 1
+                node.compiled.append(ticket.key)
                 return False
             if node is not self.local:  # whatever went wrong there, this node has the last word
                 ticket.stays_local = node in self.nodes
@@ -139,7 +139,7 @@ class Scheduler:
         self._peaks[ticket.key] = report["peak"]
         self._largest[ticket.kind] = max(self._largest.get(ticket.kind, 0), report["peak"])
         self.peak = max(self.peak, report["peak"])
-        self.seconds[ticket.key] = round(report["seconds"], 2)
+        self.seconds[ticket.key] = round(report["seconds"], 3)
 
     def release(self, ticket: Ticket) -> None:
         with self._changed:

@@ -189,7 +189,7 @@ class Session:
         return retry
 
     @property
-    def remote_compiles(self) -> dict[str, int]:
+    def remote_compiles(self) -> dict[str, list[str]]:
         return {name: worker.node.compiled for name, worker in self._workers.items()}
 
 

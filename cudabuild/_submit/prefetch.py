@@ -29,7 +29,10 @@ from .._survey.request import logical_lines, split_options
 from .._textfile import Table
 from .._versions import dotted
 
-_REQUEST_OPTIONS = "-r --requirement --requirements -c --constraint --constraints -e --editable --no-deps -U --upgrade --no-binary --only-binary".split()
+_REQUEST_OPTIONS = (
+    "-r --requirement --requirements -c --constraint --constraints -e "
+    "--editable --no-deps -U --upgrade --no-binary --only-binary"
+).split()
 _FILE_OPTIONS = ("-r", "--requirement", "--requirements")
 
 

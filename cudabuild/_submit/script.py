@@ -85,6 +85,7 @@ def write(
     situation, settings = plan.scope.situation, plan.scope.situation.settings
     options = [f"--{name}={value}" for name, value in resources(plan).items() if value]
     options += ["--job-name=cudabuild", f"--output={str(log).replace('%', '%%')}", "--export=ALL"]
+    options += ["--no-requeue"] * bool(fetched)  # what was fetched goes with the first run
     options += ["--no-kill"] * (settings.nodes > 1)  # a lost node costs its share, not the job
     lines = ["#!/bin/bash", *map(_directive, [*options, *settings.sbatch_option]), ""]
     loaded = loaded_names(situation.environ)
@@ -97,11 +98,10 @@ def write(
     lines.append(
         f'modules=(); [ "$LOADEDMODULES" = {shlex.quote(":".join(loaded))} ] || modules=({modules})'
     )
+    lines.append("trap : TERM  # a cancelled build gets the time to clean up")
+    if fetched:
+        lines.append(f"trap {shlex.quote(shlex.join(['rm', '-rf', '--', str(fetched)]))} EXIT")
     ours = shlex.join([sys.executable, "-I", str(Path(__file__).parent.parent)])
     rest = [*own_options, *["--spread"] * (settings.nodes > 1), "run", "--", *argv]
     lines.append(f'{ours} "${{modules[@]}}" {shlex.join(rest)}')
-    lines.append("status=$?")
-    if fetched:
-        lines.append(f'[ "$status" != 0 ] || rm -rf -- {shlex.quote(str(fetched))}')
-    lines.append('exit "$status"')
     return "\n".join(lines) + "\n"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
 from .._model import Environ
-from .._textfile import peek
+from .._textfile import peek, read_toml
 from .programs import ask, which
 from .request import TAKES_VALUE
 
@@ -160,6 +160,21 @@ def project_folder(command: Command, cwd: Path) -> Path | None:
     start = cwd / (option_value(own, "--directory") or "") / (option_value(own, "--project") or "")
     start = Path(os.path.abspath(start))
     return next((f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()), None)
+
+
+def uv_build_settings(command: Command, cwd: Path) -> Iterator[str]:
+    """What a project's [tool.uv] says of builds, as options, for the hook to honour."""
+    project = project_folder(command, cwd)
+    if project is None or "[tool.uv" not in _pyproject(workspace_folder(project)):
+        return
+    settings = read_toml(workspace_folder(project) / "pyproject.toml")["tool"]["uv"]
+    unisolated = [":all:"] * bool(settings.get("no-build-isolation"))
+    for name in (*unisolated, *settings.get("no-build-isolation-package", [])):
+        yield f"--no-build-isolation-package={name}"
+    for name, requirements in settings.get("extra-build-dependencies", {}).items():
+        for item in requirements:
+            text = item if isinstance(item, str) else item["requirement"]
+            yield f"--extra-build-dependency={name} {text}"
 
 
 def workspace_folder(project: Path) -> Path:

@@ -16,7 +16,15 @@ from .._settings import Settings
 from .._storage import Storage
 from .._textfile import nearest
 from . import container, machine, modules, slurm, target, torch
-from .command import INSTALLERS, Command, Kind, find_python, interpreter_at, uv_option_count
+from .command import (
+    INSTALLERS,
+    Command,
+    Kind,
+    find_python,
+    interpreter_at,
+    uv_build_settings,
+    uv_option_count,
+)
 from .hints import Hints
 from .layouts import Files
 from .programs import which
@@ -67,6 +75,7 @@ def survey(
     words = (*command.head[1:], *command.arguments[: uv_option_count(command)])
     verbs = {"pip", "-m", command.verb}
     words = tuple(w for index, w in enumerate(words, 1) if index >= command.start or w not in verbs)
+    words += tuple(uv_build_settings(command, cwd)) if command.program == "uv" else ()
     is_sync = command.kind is Kind.UV_PIP and command.verb == "sync"
     return Situation(
         environ=environ,

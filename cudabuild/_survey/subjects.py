@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from .._recipes import Recipe
+from .._recipes import Recipe, canonical
 from . import source as sources
 from .command import Kind, option_value, project_folder
 from .installed import distributions
@@ -31,6 +31,9 @@ class Subject(NamedTuple):
 
 def from_tree(folder: Path, situation: Situation) -> Subject:
     source = sources.read(folder)
+    extra = (value.split(" ", 1) for value in situation.request.values("--extra-build-dependency"))
+    added = tuple(text for name, text in extra if canonical(name) == source.name)
+    source = source._replace(build_requires=source.build_requires + added)
     recipe = situation.recipes.for_tree(folder, source.name)
     torch = situation.torch
     needs = recipe.components(_with_assignments(situation)) if recipe else ()

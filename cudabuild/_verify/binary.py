@@ -137,7 +137,10 @@ def check_architectures(
 ) -> Iterator[Finding]:
     lost = uncovered(wanted, codes)
     if codes and lost:
-        message = f"{name} has GPU code for {', '.join(sorted(codes))}, and none that runs on {show_archs(lost)}"
+        message = (
+            f"{name} has GPU code for {', '.join(sorted(codes))}, "
+            f"and none that runs on {show_archs(lost)}"
+        )
         fix = rebuild.replace(
             "cudabuild ", f"cudabuild --arch {','.join(a.compact for a in wanted)} ", 1
         )

@@ -1,0 +1,188 @@
+"""The smaller targets: our own cost, one changed file, a memory cap, a remote compile."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+from harness import cudabuild, fetch_sdist, overlay_venv, save_result, timed
+from speed import ARCH, PACKAGES, plain_environment
+
+CAP_MIB = 4096
+THRUST = "#include <thrust/sort.h>\n#include <thrust/device_ptr.h>\n"
+THRUST += "void f(thrust::device_ptr<float> p) { thrust::sort(p, p + 9); }\n"
+
+
+def own_environment(options: argparse.Namespace, cache: str) -> dict[str, str]:
+    places = {"CACHE_DIR": options.work / cache, "STATE_DIR": options.work / "state"}
+    env = {f"CUDABUILD_{name}": str(path) for name, path in places.items()}
+    return {**os.environ, **env, "CUDA_HOME": str(options.cuda), "CUDABUILD_ARCH": ARCH}
+
+
+def last_record(options: argparse.Namespace) -> dict:
+    return json.loads(max(options.work.glob("state/builds/*/record.json")).read_text())
+
+
+def median_ms(command: list, env: dict[str, str], runs: int = 21) -> int:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        subprocess.run(command, env=env, capture_output=True, check=True)
+        times.append(time.perf_counter() - start)
+    return round(1000 * statistics.median(times))
+
+
+def latency(options: argparse.Namespace) -> dict:
+    env = {**own_environment(options, "cache"), "CUDABUILD_PYTHON": str(options.python)}
+    exported = json.loads(subprocess.check_output(cudabuild("env", "--format=json"), env=env))[
+        "env"
+    ]
+    line = ["--dryrun", "-c", "a.cu", "-O3", "-Xcompiler", "-Wall"]
+    shim = median_ms([exported["CUDACXX"], *line], {**env, **exported})
+    pip = options.work / "pip"  # tells when it was started
+    pip.write_text("#!/bin/sh\ndate +%s.%N\n")
+    pip.chmod(0o755)
+    starts = []
+    for _ in range(11):
+        start = time.time()
+        words = cudabuild("-q", pip, "install", "flash-attn")
+        starts.append(float(subprocess.check_output(words, env=env)) - start)
+    return {
+        "to a program, ms": median_ms(cudabuild("true"), env),
+        "to pip, ms": round(1000 * statistics.median(starts)),
+        "doctor, ms": median_ms(cudabuild("doctor"), env, 5),
+        "shim, ms": shim - median_ms([options.cuda / "bin/nvcc", *line], env),
+    }
+
+
+def overhead(options: argparse.Namespace) -> dict:
+    """Four CUDA files for one GPU under make, with an empty cache: no lever applies."""
+    tree = options.work / "make"
+    tree.mkdir(exist_ok=True)
+    for name in "abcd":
+        (tree / f"{name}.cu").write_text(THRUST)
+    rule = "all: a.o b.o c.o d.o\n%.o: %.cu\n\t$(CUDA_HOME)/bin/nvcc -arch=sm_90 -O3 -c $< -o $@\n"
+    (tree / "Makefile").write_text(rule)
+    make, env = ["make", "-B", "-j2", "-C", tree], own_environment(options, "empty")
+    times: dict[str, list[float]] = {"plain": [], "cudabuild": []}
+    for _ in range(3):
+        shutil.rmtree(options.work / "empty/objects", ignore_errors=True)
+        for name, command in (("plain", make), ("cudabuild", cudabuild(*make))):
+            times[name].append(timed(command, env, options.work / "make.log")["wall"])
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def deepspeed(options: argparse.Namespace, name: str) -> list:
+    sdist = fetch_sdist("deepspeed", PACKAGES["deepspeed"].version, options.work / "sdists")
+    shutil.rmtree(options.work / name, ignore_errors=True)
+    with tarfile.open(sdist) as archive:
+        archive.extractall(options.work / name)
+    python = overlay_venv(options.python, options.work / "venv")
+    return [python, "-m", "pip", "install", "--no-deps", next((options.work / name).iterdir())]
+
+
+@contextlib.contextmanager
+def watchdog():
+    """Kill the largest of our own descendants when they pass the cap, as the kernel would."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            with contextlib.suppress(psutil.Error):
+                sizes = {p: p.memory_info().rss for p in psutil.Process().children(recursive=True)}
+                if sum(sizes.values()) > CAP_MIB << 20:
+                    max(sizes, key=sizes.get).kill()
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield
+    done.set()
+
+
+def memory_cap(options: argparse.Namespace) -> dict:
+    package, results = PACKAGES["deepspeed"], {}
+    plain = {**os.environ, **plain_environment(options.python, options.cuda), **package.asked}
+    plain |= package.needed | package.expert
+    plain |= {"TORCH_CUDA_ARCH_LIST": ARCH, "TORCH_NO_COMPILER_WRAPPER": "1"}
+    shutil.rmtree(options.work / "capped", ignore_errors=True)
+    with watchdog():
+        for jobs in ("2", "1"):
+            command = [*deepspeed(options, "tree"), "--no-build-isolation"]
+            log = options.work / f"jobs-{jobs}.log"
+            results[f"MAX_JOBS={jobs}"] = timed(command, {**plain, "MAX_JOBS": jobs}, log)
+        env = {**own_environment(options, "capped"), **package.asked}
+        env["SLURM_MEM_PER_NODE"] = str(CAP_MIB)
+        log = options.work / "capped.log"
+        results["cudabuild"] = timed(cudabuild(*deepspeed(options, "tree")), env, log)
+    return results
+
+
+def one_file(options: argparse.Namespace) -> dict:
+    """Goes on from the cache that `memory_cap` left."""
+    command = deepspeed(options, "other-tree")
+    with (command[-1] / "csrc/adam/fused_adam_frontend.cpp").open("a") as file:
+        file.write("int changed = 1;\n")
+    env = {**own_environment(options, "capped"), **PACKAGES["deepspeed"].asked}
+    result = timed(cudabuild(*command), env, options.work / "one-file.log")
+    record = last_record(options)
+    return {**result, "compiled": list(record["timings"]["files"]), "cached": record["cached"]}
+
+
+def remote(options: argparse.Namespace) -> dict:
+    """Empty C files in a two-node job on the tests' private Slurm, which needs root."""
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    from cluster import Cluster
+
+    tree = options.work / "remote"
+    tree.mkdir(exist_ok=True)
+    names = [f"f{number}" for number in range(100)]
+    for name in names:
+        (tree / f"{name}.c").write_text("int a;\n")
+    (tree / "Makefile").write_text(f"all: {' '.join(f'{name}.o' for name in names)}\n")
+    with tempfile.TemporaryDirectory() as folder:
+        cluster = Cluster(Path(folder))
+        try:
+            job = cudabuild(
+                "submit", "--wait", "--nodes=2", "--no-object-cache", "make", "-Bj2", "-C", tree
+            )
+            env = {**own_environment(options, "cache"), "SLURM_CONF": cluster.env["SLURM_CONF"]}
+            timed([*cluster.enter, *job], env, options.work / "remote.log")
+        finally:
+            cluster.stop()
+    record = last_record(options)
+    seconds, there = record["timings"]["files"], record["remote"]["n2"]
+    here = [value for name, value in seconds.items() if name not in there]
+    means = statistics.mean(here), statistics.mean(seconds[name] for name in there)
+    return {
+        "local, ms": round(1000 * means[0]),
+        "remote, ms": round(1000 * means[1]),
+        "remote files": len(there),
+    }
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (latency, overhead, memory_cap, one_file, remote)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", type=Path, required=True, help="a Python that has torch")
+    parser.add_argument("--cuda", type=Path, required=True, help="the toolkit")
+    parser.add_argument("--work", type=Path, default=Path("build/levers").absolute())
+    parser.add_argument("--cases", nargs="*", choices=list(cases), default=list(cases))
+    options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    for name in options.cases:
+        save_result(options.work / "results.json", name, cases[name](options))
+
+
+if __name__ == "__main__":
+    main()
