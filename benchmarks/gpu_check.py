@@ -37,6 +37,7 @@ def deepspeed():
         "fused_adam_op", next(folder.rglob("fused_adam_op*.so"))
     )
     op = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(op)
     ours, gradient = torch.randn(2, 10_000, device="cuda")
     theirs = ours.clone().requires_grad_()
     moments = torch.zeros(2, 10_000, device="cuda")

@@ -20,7 +20,7 @@ import psutil
 from harness import cudabuild, fetch_sdist, overlay_venv, save_result, timed
 from speed import ARCH, PACKAGES, plain_environment
 
-CAP_MIB = 4096
+CAP_MIB = 3072
 THRUST = "#include <thrust/sort.h>\n#include <thrust/device_ptr.h>\n"
 THRUST += "void f(thrust::device_ptr<float> p) { thrust::sort(p, p + 9); }\n"
 

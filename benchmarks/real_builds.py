@@ -29,13 +29,18 @@ def module_site(work: Path, cuda: Path, python: Path) -> dict[str, str]:
     return {**os.environ, "LMOD_CMD": LMOD, "MODULEPATH": str(work)}
 
 
-def build_and_import(name: str, words: list, code: str, env: dict, base: Path, work: Path) -> dict:
+def build_and_import(
+    name: str, words: list, code: str, env: dict, base: Path, work: Path, preload: str = ""
+) -> dict:
     python = overlay_venv(base, work / name)
     result = timed(
         cudabuild(*MODULES, python, "-m", "pip", "install", *words), env, work / f"{name}.log"
     )
     # With no module loaded, as in a later shell.
-    imported = subprocess.run([python, "-c", code], cwd="/", capture_output=True, text=True)
+    later = {**os.environ, "LD_PRELOAD": preload}
+    imported = subprocess.run(
+        [python, "-c", code], cwd="/", env=later, capture_output=True, text=True
+    )
     said = (imported.stderr if imported.returncode else imported.stdout).strip().splitlines()[-1:]
     verified = subprocess.run(
         cudabuild("verify", "--python", python, "--arch=90"), capture_output=True, text=True
@@ -49,13 +54,14 @@ def transformer_engine(options: argparse.Namespace, env: dict) -> dict:
         "import transformer_engine.pytorch as te, transformer_engine_torch as t; "
         "print(te.Linear, len(dir(t)))"
     )
+    # Its core library needs cuBLAS 13.2, which is newer than that of a torch for CUDA 13.0.
+    # The build says to upgrade that; here it is preloaded, to leave the shared torch as it is.
+    cublas, wanted = options.work / "cublas", ["transformer-engine==2.21.0"]
+    install = ["pip", "install", "-q", "--no-deps", "--target", cublas, "nvidia-cublas==13.2.*"]
+    subprocess.run([sys.executable, "-m", *install], check=True)
+    preload = ":".join(map(str, sorted(cublas.glob("nvidia/cu13/lib/libcublas*.so.13"))))
     return build_and_import(
-        "transformer-engine",
-        ["transformer-engine==2.21.0"],
-        code,
-        env,
-        options.python,
-        options.work,
+        "transformer-engine", wanted, code, env, options.python, options.work, preload
     )
 
 

@@ -46,7 +46,10 @@ def _verify_one(built: Package, plan: Plan, loader: Loader) -> list[Finding]:
     distribution = installed(plan).get(requirement_name(built.wheel.name.partition("-")[0]))
     if distribution is None or not distribution.stamp:
         return []
-    return list(verify.check_installed(distribution, plan.scope, loader, asked, built.subject))
+    # The install did what was asked, so a fault of a part that we did not build only warns.
+    of_parts = verify.check_prebuilt_parts(distribution.name, plan.scope, loader)
+    own = verify.check_installed(distribution, plan.scope, loader, asked, built.subject)
+    return [*own, *(finding._replace(severity=WARNING) for finding in of_parts)]
 
 
 def requested(plan: Plan, present: Mapping[str, Distribution]) -> set[str]:

@@ -41,6 +41,7 @@ class Recipe(NamedTuple):
     extra: str = ""
     source: str = ""
     import_name: str = ""
+    loads: tuple[str, ...] = ()
     variables: Mapping[str, str] = _NOTHING
     make_variables: Mapping[str, str] = _NOTHING
     archs: Mapping[str, Any] = _NOTHING

@@ -39,6 +39,13 @@ def test_compiles_wait_for_memory_and_peaks_are_learned(tmp_path):
     assert later.admit(ticket("a", threads=4))["threads"] == 3
 
 
+def test_a_small_file_does_not_make_its_neighbours_look_small(tmp_path):
+    scheduler, small = Scheduler(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True), ticket("a")
+    scheduler.admit(small)
+    scheduler.finish(small, {"status": 0, "peak": 1 << 20, "seconds": 1})
+    assert scheduler.estimate(ticket("b")) == 2 * GIB
+
+
 @pytest.mark.parametrize(
     "files",
     [

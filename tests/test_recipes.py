@@ -109,6 +109,10 @@ def test_psm2_gets_the_driver_headers_on_makes_command_line(plan, shell):
     (finding,) = plan("make", "PSM_CUDA=1")["findings"]
     assert "rdma/hfi/hfi1_user.h" in finding["message"] and "rpm2cpio" in finding["fix"]
     header = tools.write(shell.folder / "rpm/usr/include/uapi/rdma/hfi/hfi1_user.h")
+    with_cuda = ["--root=hfi1=rpm", "make", "PSM_CUDA=1"]
+    assert "no GPU support" in plan(*with_cuda)["findings"][0]["message"]
+    tools.write(header.with_name("hfi1_ioctl.h"), "struct hfi1_tid_info_v2;")
+    assert plan(*with_cuda)["findings"] == []
     assert (
         plan("--root=hfi1=rpm", "make")["steps"][0]["command"][-1]
         == f"IFS_HFI_HEADER_PATH={header.parents[2]}"

@@ -78,6 +78,14 @@ def test_needed_libraries_with_torch_loaded_first(shell, verify, soname, codes):
     assert list(verify(library(shell, "", "libx.so", f"-L{TORCH_LIB}", "-lc10"))) == codes
 
 
+def test_a_need_for_a_newer_cublas_than_torchs(shell, verify):
+    options = [f"-L{TORCH_LIB}", "-lc10", tools.WHEELS / "cu13/lib/libcublasLt.so.13", "-Wl,-z,now"]
+    source = 'extern "C" int {0}(); int f() {{ return {0}(); }}'
+    assert verify(library(shell, source.format("cublasLtGetVersion"), *options)) == {}
+    found = verify(library(shell, source.format("cublasLtOfTheFuture"), *options))
+    assert "nvidia-cublas==13.*" in found["library-too-old"]["fix"]
+
+
 def test_libstdcxx(shell, verify):
     write(shell.folder / "versions", "GLIBCXX_3.4.99 { *; };")
     library(

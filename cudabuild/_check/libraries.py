@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._knowledge import table
-from .._model import ERROR, WARNING, Component, Finding
+from .._model import ERROR, WARNING, Component, Finding, Rank
 from .._resolve.components import fetched_toolkit
 from .._storage import stamp
 from .._survey.layouts import roots_of
 from .._survey.programs import entries
+from .._textfile import peek
 from .._versions import Version, dotted, numbers
 from .scope import Scope
 
@@ -40,6 +41,7 @@ def check(scope: Scope) -> Iterator[Finding]:
         if component and component.lib and component.version:
             yield from _split_versions(scope, component, component.lib)
             yield from _other_cuda(scope, component, component.lib)
+    yield from _driver_headers_for_gpus(scope)
     yield from _shadows(scope)
     yield from _stubs(scope)
 
@@ -66,6 +68,19 @@ def _missing(scope: Scope) -> Iterator[Finding]:
             who = scope.who_needs(name) or "torch's headers"
             message = f"{kind.title} ({kind.header}) was not found, and {who} needs it"
             yield Finding("component-missing", scope.severity_for(name), message, get(scope, name))
+
+
+def _driver_headers_for_gpus(scope: Scope) -> Iterator[Finding]:
+    """The kernel has hfi1 headers too, but without the GPUDirect calls."""
+    hfi1, header = scope.toolchain.components.get("hfi1"), "rdma/hfi/hfi1_ioctl.h"
+    if hfi1 and scope.who_needs("hfi1") and scope.who_needs("cuda"):
+        if "hfi1_tid_info_v2" not in peek(hfi1.include / header):
+            message = (
+                f"{hfi1.include / header} has no GPU support: a build with CUDA needs the "
+                "hfi1_user.h and hfi1_ioctl.h of the Omni-Path driver"
+            )
+            severity = WARNING if hfi1.rank is Rank.SETTING else ERROR
+            yield Finding("component-missing", severity, message, _HFI1_FIX)
 
 
 def get(scope: Scope, name: str) -> str:

@@ -46,7 +46,7 @@ def _nccl_net_header(scope: Scope) -> Iterator[Finding]:
     situation = scope.situation
     script = situation.cwd / situation.command.argv[0]
     if (
-        not re.search(r"check_header\w* .*\"nccl_net\.h\"", peek(script))
+        not re.search(r"(check_header\w*|for ac_header in) .*\bnccl_net\.h", peek(script))
         or "--help" in situation.command.argv
     ):
         return
@@ -59,9 +59,9 @@ def _nccl_net_header(scope: Scope) -> Iterator[Finding]:
         return
     if not any(path.name == "nccl_net.h" for path in files_in(script.parent)):
         message = "this version needs nccl_net.h, which only NCCL's source tree has"
-        fix = "git clone https://github.com/NVIDIA/nccl && cudabuild make -C nccl src.build && "(
-            "cudabuild --root nccl=nccl/build ./configure  # "
-            "or take a release that ships the header"
+        fix = (
+            "git clone https://github.com/NVIDIA/nccl && cudabuild make -C nccl src.build && "
+            "cudabuild --root nccl=nccl/build ./configure  # or take a release with the header"
         )
         yield Finding("nccl-net-missing", ERROR, message, fix)
 

@@ -86,6 +86,7 @@ def _package(
         *(present[n] for n in dict.fromkeys(parts) if n in present and present[n].is_built_locally),
     ]
     findings = [f for member in members for f in package.check_installed(member, scope, loader)]
+    findings += package.check_prebuilt_parts(distribution.name, scope, loader)
     if imports:
         findings += check_import(
             distribution, scope, job_lines([distribution.name], make_plan(scope))

@@ -73,7 +73,7 @@ class _Proxy(type(sys)):  # type: ignore[misc]
     def __init__(self, backend: str, session: str) -> None:
         super().__init__("backend")
         self._backend = backend
-        self._ask = lambda **message: _ask(session, **message)
+        self._ask: Callable[..., Json] = lambda **message: _ask(session, **message)
         self._real: Any = None
         self.__path__: list[str] = []
         folders = os.environ.get("_PYPROJECT_HOOKS_BACKEND_PATH") or os.environ.get(

@@ -98,6 +98,8 @@ def run(
     cwd: Path | None = None,
 ) -> int:
     """Gives the exit status, which is negative for a signal. Raises Interrupted."""
+    if niceness > os.nice(0):
+        os.nice(niceness - os.nice(0))
     channels = {descriptor: _channel(descriptor, keep_terminal) for descriptor in (1, 2)}
     try:
         child = subprocess.Popen(
@@ -108,9 +110,6 @@ def run(
     finally:
         for _, theirs in channels.values():
             os.close(theirs)
-    with contextlib.suppress(OSError):
-        current = os.getpriority(os.PRIO_PROCESS, 0)
-        os.setpriority(os.PRIO_PROCESS, child.pid, max(current, niceness) if niceness else current)
     received: list[tuple[int, float]] = []
 
     def on_signal(number: int, _frame: FrameType | None) -> None:

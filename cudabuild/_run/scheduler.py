@@ -51,8 +51,8 @@ class Ticket:
         return f"{self.unit['package']}:{self.unit['file']}"
 
     @property
-    def kind(self) -> tuple[str, bool]:
-        return self.unit["package"], self.unit["cuda"]
+    def kind(self) -> tuple[str, bool, bool]:
+        return self.unit["package"], self.unit["cuda"], self.unit["torch"]
 
 
 class Scheduler:
@@ -67,15 +67,18 @@ class Scheduler:
         self._peaks_file = peaks_file
         known = read_json(peaks_file)
         self._peaks: dict[str, int] = known if isinstance(known, dict) else {}
-        self._largest: dict[tuple[str, bool], int] = {}
+        self._largest: dict[tuple[str, bool, bool], int] = {}
         self._retrying: set[Ticket] = set()
         self._changed = threading.Condition()
 
     def estimate(self, ticket: Ticket) -> int:
         """For one nvcc thread: the file's own peak, else its neighbours', else a guess."""
-        learned = self._peaks.get(ticket.key) or self._largest.get(ticket.kind)
+        own, neighbours = self._peaks.get(ticket.key), self._largest.get(ticket.kind)
         guess = _GUESSES[ticket.unit["cuda"], ticket.unit["torch"]]
-        return int(learned * _MARGIN) if isinstance(learned, int) else guess
+        if isinstance(own, int):
+            return int(own * _MARGIN)
+        # The first files to finish are the small ones, so they cannot lower the guess by much.
+        return max(int(neighbours * _MARGIN), guess * 2 // 3) if neighbours else guess
 
     def admit(self, ticket: Ticket) -> Table:
         with self._changed:

@@ -15,6 +15,7 @@ _VARIABLES = (
     *"PTXAS_FLAGS CUDAFE_FLAGS OPENCC_FLAGS INCLUDES SYSTEM_INCLUDES CICC_PATH".split(),
 )
 _VARIABLE_PREFIXES = ("NVCC_", "NVVM", "OMPI_C", "MPICH_C", "I_MPI_C", "CRAY", "PE_", "NIX_C")
+_FOR_MAKE = ("NVCC_THREADS", "NVCC_GENCODE")  # nvcc does not read these; they become flags
 _PATH_OPTIONS = ("-isystem=", "-isystem", "-iquote", "-idirafter", "-I", "-ccbin=", "")
 _LARGEST_SCRIPT = 64 * 1024
 
@@ -69,7 +70,7 @@ def describe(unit: Unit, roots: Roots, context: Context) -> str:
         "variables": {
             name: value
             for name, value in os.environ.items()
-            if name in _VARIABLES or (name.startswith(_VARIABLE_PREFIXES) and "THREADS" not in name)
+            if name in _VARIABLES or (name.startswith(_VARIABLE_PREFIXES) and name not in _FOR_MAKE)
         },
     }
     return json.dumps(facts, sort_keys=True)

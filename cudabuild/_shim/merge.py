@@ -28,14 +28,16 @@ def build(units: list[Unit], context: Context) -> set[str]:
         return set()
     runs = [run for group in groups for run in split(group, max(1, jobs * len(group) // count))]
     children = [(_start(run, number, context), run) for number, run in enumerate(runs)]
+    context.tell(planned=len(runs) - count)
     built: set[str] = set()
     for child, run in children:
         if os.waitpid(child, 0)[1] == 0:
             built.update(unit.output for unit in run)
             change = f"merged {len(run)} C++ files from {os.path.basename(run[0].source)} on"
-            context.tell(changes=[change], planned=1 - len(run))
+            context.tell(changes=[change])
         else:
-            context.tell(changes=["a merged unit failed; its files are compiled singly"], planned=1)
+            change = "a merged unit failed; its files are compiled singly"
+            context.tell(changes=[change], planned=len(run) - 1)
     return built
 
 

@@ -37,7 +37,10 @@ class Unit:
     @property
     def is_probe(self) -> bool:
         path = os.path.abspath(self.source)
-        return any(mark in path for mark in _BUILD_SYSTEM_PROBES)
+        folder = os.path.basename(os.path.dirname(path))
+        by_setup_script = path.endswith(".c") and folder.startswith("tmp") and len(folder) == 11
+        places = f"{path} {os.getcwd()}"
+        return by_setup_script or any(mark in places for mark in _BUILD_SYSTEM_PROBES)
 
     @property
     def is_native(self) -> bool:

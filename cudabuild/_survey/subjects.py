@@ -100,7 +100,8 @@ def _as_native(subject: Subject, situation: Situation) -> Subject:
         return Subject(subject.name, None, None, False, ("cuda",))
     if source is None or subject.recipe or command.verb.endswith("sh"):
         return subject
-    uses_torch = source.uses_torch and bool(source.least_cmake) and "cmake" in command.verb
+    # A CMake project may look for Torch only on request, or take a libtorch of its own.
+    uses_torch = source.uses_torch and "cmake" in command.verb and situation.torch is not None
     return subject._replace(uses_torch=uses_torch, needs=("cuda",) * source.has_cuda)
 
 

@@ -10,6 +10,7 @@ from .._archs import Arch, show_archs, uncovered
 from .._check.scope import Scope
 from .._model import ERROR, WARNING, Finding
 from .._survey.hints import wheel_roots
+from .._survey.installed import distributions
 from .._survey.machine import temporary_folder
 from .._versions import dotted, numbers
 from .elf import Library
@@ -17,6 +18,7 @@ from .loader import Loader
 
 _TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2|4c10d)|aoti_torch_|THP[A-Z]")
 _DRIVER = re.compile(r"libcuda\.so|libnvidia-|libpython\d")
+_FROM_NVIDIA = re.compile(r"lib(cublasLt|cublas|cudnn|nccl)\.so")
 _OF_THE_TOOLKIT = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.(\d+)")
 _BUILD_FOLDER = re.compile(
     r"/(pip-(req-build|install|build-env|wheel)-|cudabuild-\w{8}/)|/builds-v\d+/"
@@ -65,6 +67,7 @@ def check(
             f"{len(lost)} of its symbols, such as {lost[0]}"
         )
         yield Finding("built-for-other-torch", ERROR, message, rebuild)
+    yield from too_old_libraries(library, scope, loader) if for_torch else ()
     yield from _versions(library, loaded, rebuild)
     yield from _run_paths(library, scope, rebuild)
 
@@ -85,6 +88,31 @@ def _missing(soname: str, user: Library, scope: Scope, rebuild: str) -> Finding:
     message = f"{user.path.name} needs {soname}, which the loader will not find"
     fix = f"load the module that has it before Python starts, or rebuild: {rebuild}"
     return Finding("missing-library", WARNING if is_in_wheels else ERROR, message, fix)
+
+
+def too_old_libraries(library: Library, scope: Scope, loader: Loader) -> Iterator[Finding]:
+    """torch loads its own cuBLAS, cuDNN and NCCL first, and this may need newer ones."""
+    if not library.binds_now and ".cpython-" not in library.path.name:
+        return  # a symbol that is never called does no harm
+    for soname in library.needed:
+        stem, provider = _FROM_NVIDIA.match(soname), loader.with_torch.get(soname)
+        absent = {s for s in library.undefined if stem and provider and s.startswith(stem[1])}
+        for name, other in loader.with_torch.items() if absent else ():
+            absent = absent - other.defined if stem and name.startswith(f"lib{stem[1]}") else absent
+        if absent and provider:
+            message = f"{library.path.name} needs {min(absent)}, which torch's {soname} lacks"
+            fix = _newer(provider, scope)
+            yield Finding("library-too-old", ERROR, f"{message}: the import will fail", fix)
+
+
+def _newer(provider: Library, scope: Scope) -> str:
+    target = scope.situation.target
+    for owner in distributions(target.path).values() if target else ():
+        if owner.name.startswith("nvidia-") and provider.path in owner.files:
+            newer = f"{owner.name}=={numbers(owner.version)[0]}.*"
+            fix = scope.pip_install("--no-deps", "--upgrade", newer)
+            return f"{fix}  # in the environment that has torch; or take a torch for a newer CUDA"
+    return "install a torch for a newer CUDA, or an older release of this package"
 
 
 def _versions(library: Library, loaded: dict[str, Library], rebuild: str) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ _FATBIN_KINDS = {1: "compute", 2: "sm"}
 _FATBIN_SUFFIXES = {1 << 20: "a", 1 << 21: "f"}
 _SYMBOL = struct.Struct("<IBBHQQ")
 _WEAK = 2
+_BIND_NOW = 8
 
 
 class Library:
@@ -40,6 +41,8 @@ class Library:
         self.runpath = [
             p for t in tags if t.entry.d_tag == "DT_RUNPATH" for p in t.runpath.split(":")
         ]
+        flags = sum(tag.entry.d_val for tag in tags if tag.entry.d_tag == "DT_FLAGS")
+        self.binds_now = bool(flags & _BIND_NOW)
         self.needed_versions: dict[str, list[str]] = {}
         if ".gnu.version_r" in sections:
             for file, versions in sections[".gnu.version_r"].iter_versions():

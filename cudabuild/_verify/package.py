@@ -136,6 +136,15 @@ def check_installed(
         yield Finding("no-gpu-code", WARNING, message, f"on a node with a GPU: {rebuild}")
 
 
+def check_prebuilt_parts(name: str, scope: Scope, loader: Loader) -> Iterator[Finding]:
+    """The ready-made binaries that a recipe says a package loads."""
+    recipe, target = scope.situation.recipes.named(name), scope.situation.target
+    for part in distributions(target.path).values() if recipe and target else ():
+        if recipe and any(fnmatch(part.name, pattern) for pattern in recipe.loads):
+            for library in libraries_of(part):
+                yield from binary.too_old_libraries(library, scope, loader)
+
+
 def check_wheel(
     path: Path, scope: Scope, loader: Loader, asked: Environ | None = None
 ) -> list[Finding]:
