@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,8 +37,9 @@ def build_and_import(
     result = timed(
         cudabuild(*MODULES, python, "-m", "pip", "install", *words), env, work / f"{name}.log"
     )
-    # With no module loaded, as in a later shell.
-    later = {**os.environ, "LD_PRELOAD": preload}
+    # As in a later shell: no module is loaded, and only the lines that the install gave are set.
+    for_job = re.findall(r"^  export (\w+)=(\S+)$", (work / f"{name}.log").read_text(), re.M)
+    later = {**os.environ, **dict(for_job), "LD_PRELOAD": preload}
     imported = subprocess.run(
         [python, "-c", code], cwd="/", env=later, capture_output=True, text=True
     )
@@ -51,7 +53,7 @@ def build_and_import(
 
 def transformer_engine(options: argparse.Namespace, env: dict) -> dict:
     code = (
-        "import transformer_engine.pytorch as te, transformer_engine_torch as t; "
+        "import torch, transformer_engine.pytorch as te, transformer_engine_torch as t; "
         "print(te.Linear, len(dir(t)))"
     )
     # Its core library needs cuBLAS 13.2, which is newer than that of a torch for CUDA 13.0.

@@ -20,6 +20,8 @@ else:
 Table = dict[str, Any]
 
 LARGEST_TEXT = 16 << 20
+# A no-break space before any quote on its line: it came with text copied from a web page.
+_PASTED_SPACE = re.compile("^[^\"'\n]*\xa0", re.MULTILINE)
 _TYPE_NAMES = {str: "a string", list: "a list", dict: "a table", int: "a whole number"}
 
 
@@ -54,9 +56,13 @@ def peek(path: Path, limit: int = 4 << 20) -> str:
     return data.decode(encoding_of(data), errors="replace").replace("\r\n", "\n")
 
 
+def _plain_spaces(match: re.Match[str]) -> str:
+    return match[0].replace("\xa0", " ")
+
+
 def read_toml(path: Path) -> Table:
     try:
-        table: Table = tomllib.loads(read_text(path))
+        table: Table = tomllib.loads(_PASTED_SPACE.sub(_plain_spaces, read_text(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         fix = 'mend that line; text needs straight quotes, as in key = "value"'
         raise UserError(f"{path} is not valid TOML: {error}", fix) from None

@@ -32,7 +32,7 @@ def test_each_layer_beats_the_one_before(shell):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_saved_on_windows(shell, encoding):
     (shell.folder / "cudabuild.toml").write_bytes(
-        '# café\r\narch = [80, "9.0"]\r\n'.encode(encoding)
+        '# café\r\narch\xa0=\xa0[80, "9.0"]\r\n'.encode(encoding)
     )
     assert shell.json("env")["archs"] == ["8.0", "9.0"]
 

@@ -146,6 +146,14 @@ def test_driver_headers_are_found_at_any_level(shell):
         assert found["hfi1"]["include"] == str(shell.folder / "rpm/usr/include/uapi")
 
 
+def test_a_host_librarys_headers_are_system_headers(shell):
+    write(shell.folder / "mpi/include/mpi.h", "static int unused;\n")
+    write(shell.folder / "mpi/lib/libmpi.so")
+    write(shell.folder / "a.c", "#include <mpi.h>\n")
+    shell.cudabuild("sh", "-c", "$CC -Wall -Werror -c a.c", MPI_ROOT=shell.folder / "mpi")
+    assert (shell.folder / "a.o").exists()
+
+
 def test_a_view_mends_itself(shell):
     home = shell.with_toolkit().json("env")["env"]["CUDA_HOME"]
     for name in ("include/cuda.h", "bin/nvcc", "lib64/stubs/libcuda.so", "shim/start.py"):

@@ -16,7 +16,14 @@ def job_lines(names: Iterable[str], plan: Plan) -> list[str]:
     variables: dict[str, str] = {}
     for recipe in recipes:
         variables |= fill(recipe.runtime, situation, toolchain, plan.view)
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    # A package finds the wheels of its own environment by itself, and CUDA_HOME covers its parts.
+    site = f"{situation.target.site}/" if situation.target else "//"
+    toolkit = variables.get("CUDA_HOME")
+    lines = [
+        f"export {name}={shlex.quote(value)}"
+        for name, value in variables.items()
+        if name == "CUDA_HOME" or not (value.startswith(site) or value == toolkit)
+    ]
     compilers = [recipe.name for recipe in recipes if recipe.runtime_compiles]
     if compilers and toolchain.cuda:
         origins = [c.origin for c in toolchain.components.values() if c.rank is Rank.MODULE]

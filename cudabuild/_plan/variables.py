@@ -16,7 +16,7 @@ from .._survey.situation import Situation
 from .._versions import dotted
 from .jobs import Jobs
 from .view import View
-from .view_layout import is_in_view
+from .view_layout import HOST_INCLUDE
 
 _COMMANDS_OF_SETUPTOOLS = (Kind.PIP, Kind.UV_PIP, Kind.UV_PROJECT, Kind.FRONTEND, Kind.SETUP)
 
@@ -34,11 +34,7 @@ def prefix_of(component: Component, situation: Situation, view: View) -> Path:
     has_library = not kind.library or any(map(os.path.exists, libraries))
     is_classic = has_library and (root / "include" / kind.header).exists()
     is_ours = root.is_relative_to(situation.storage.state)
-    return (
-        root
-        if (is_classic and not is_ours) or not is_in_view(component, situation)
-        else view.folder
-    )
+    return root if (is_classic and not is_ours) or kind.host else view.folder
 
 
 def for_toolchain(
@@ -87,7 +83,10 @@ def _search_paths(situation: Situation, view: View) -> dict[str, list[str]]:
     """Through these, headers and libraries reach a package that reads no other variable."""
     folder, torch = view.folder, situation.torch
     cccl = [f"{folder}/include/cccl"] if "include/cccl" in view.links else []
+    has_host_headers = any(path.startswith(HOST_INCLUDE) for path in view.links)
+    as_system = ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH") if has_host_headers else ()
     return {
+        **{name: [f"{folder}/{HOST_INCLUDE}"] for name in as_system},
         "PATH": [f"{folder}/bin"],
         "CPATH": [f"{folder}/include", *cccl],
         "LIBRARY_PATH": [f"{folder}/lib64", f"{folder}/lib64/stubs"],

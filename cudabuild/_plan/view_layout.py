@@ -13,6 +13,8 @@ from .._model import Component, Nvcc, Rank, Toolchain
 from .._survey.layouts import SYSTEM_LIBRARY_FOLDERS, TARGETS
 from .._survey.situation import Situation
 
+# Searched as system headers: MPI's give warnings, and many projects make those errors.
+HOST_INCLUDE = "host/include"
 STUB = "lib64/stubs/libcuda.so"
 _TOOLS = (
     *"nvcc.profile crt cudafe++ ptxas nvlink fatbinary bin2c cuobjdump nvdisasm nvprune".split(),
@@ -57,7 +59,7 @@ def _add(
     is_toolkit = component is cuda
     for folder, source, patterns in (
         (
-            "include",
+            HOST_INCLUDE if kind.host else "include",
             component.include,
             (*kind.files, kind.header.partition("/")[0], *["cccl"] * is_toolkit),
         ),

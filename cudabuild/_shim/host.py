@@ -67,11 +67,13 @@ def _reach_view(view_dir: str) -> None:
     """A build folder outlives the environment that configured it."""
     for variable, folders in (
         ("CPATH", ["include", "include/cccl"]),
+        ("C_INCLUDE_PATH", ["host/include"]),
+        ("CPLUS_INCLUDE_PATH", ["host/include"]),
         ("LIBRARY_PATH", ["lib64", "lib64/stubs"]),
     ):
         listed = [folder for folder in os.environ.get(variable, "").split(":") if folder]
         ours = [os.path.join(view_dir, folder) for folder in folders]
-        if ours[0] not in listed:
+        if ours[0] not in listed and os.path.isdir(ours[0]):
             os.environ[variable] = ":".join([*filter(os.path.isdir, ours), *listed])
 
 

@@ -97,6 +97,7 @@ def too_old_libraries(library: Library, scope: Scope, loader: Loader) -> Iterato
     for soname in library.needed:
         stem, provider = _FROM_NVIDIA.match(soname), loader.with_torch.get(soname)
         absent = {s for s in library.undefined if stem and provider and s.startswith(stem[1])}
+        absent = {s for s in absent if s.startswith("cublasLt") == soname.startswith("libcublasLt")}
         for name, other in loader.with_torch.items() if absent else ():
             absent = absent - other.defined if stem and name.startswith(f"lib{stem[1]}") else absent
         if absent and provider:
