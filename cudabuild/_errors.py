@@ -24,3 +24,7 @@ def not_runnable(program: str, error: OSError) -> UserError:
     is_absent = isinstance(error, FileNotFoundError)
     fix = "check its name, and that its module or environment is loaded"
     return UserError(f"cannot run {program}: {error.strerror}", fix, 127 if is_absent else 126)
+
+
+class StateIsFull(UserError):
+    """There is no room for a view where our state is kept."""

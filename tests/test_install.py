@@ -151,6 +151,16 @@ def test_uv_pip_install_uses_a_torch_that_uv_cannot_see(shell):
     assert not list(shell.site.glob("torch*"))
 
 
+def test_uv_gets_our_wheel_and_keeps_none_of_its_own(shell):
+    shell.with_toolkit().sdist("tiny")
+    shell.env["UV_CACHE_DIR"] = str(shell.folder / "uv-cache")
+    for name, reused in (("first", []), ("second", ["tiny"])):
+        shell.venv(name)
+        shell.cudabuild("--arch=90", UV, "pip", "install", "--no-index", "-f", "wheelhouse", "tiny")
+        assert shell.record()["wheels_reused"] == reused
+    assert not list(shell.folder.glob("uv-cache/**/*.whl"))
+
+
 def test_a_failure_ends_with_its_cause_and_a_log_without_secrets(shell):
     shell.with_toolkit().venv()
     package = tools.copy("packages/tiny", shell.folder)

@@ -6,6 +6,7 @@ import time
 
 import pytest
 import tools
+from conftest import CUDABUILD
 from tools import write
 
 SOURCE = """#include "own.h"
@@ -111,6 +112,22 @@ def test_a_damaged_cache_or_none_costs_only_speed(shell, tree):
     assert not is_hit(shell, tree, line)
     said = [shell.cudabuild("--ccache=/none", "sh", "-c", line, cwd=tree).stderr for _ in range(2)]
     assert ["there is no ccache" in text for text in said] == [True, False]
+
+
+def test_a_full_home_costs_only_speed(shell, tree):
+    fill = "mount -t tmpfs -o size=64k none $HOME; mkdir $HOME/.cache; cat /dev/zero >$HOME/full"
+    build = f"{CUDABUILD} nvcc -Wall -c a.cu -Isystem"
+    shell.run("unshare", "-rm", "sh", "-c", f"{fill}; {build}", cwd=tree, TMPDIR=shell.folder)
+    assert (tree / "a.o").stat().st_size
+
+
+def test_a_failed_build_leaves_its_objects_and_a_shared_cache_is_only_read(shell, tree):
+    line = "$CXX -c a.cpp -Isystem"
+    shell.cudabuild("--cache-dir=../site", "sh", "-c", f"{line} && false", cwd=tree, status=1)
+    before = sorted((shell.folder / "site").rglob("*"))
+    assert is_hit(shell, tree, line, "--shared-cache=../site")
+    assert not is_hit(shell, tree, f"{line} -O2", "--shared-cache=../site")
+    assert sorted((shell.folder / "site").rglob("*")) == before
 
 
 def test_cache_shows_prunes_and_clears(shell, tree):

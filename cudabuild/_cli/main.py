@@ -7,12 +7,13 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .. import _config, _storage
 from .._console import Console
-from .._errors import Interrupted, UserError
+from .._errors import Interrupted, StateIsFull, UserError
 from .._masking import Masker
 from .._pipeline import Call
 from .._plan.arguments import translate_dropped_options
@@ -39,7 +40,13 @@ def run(argv: Sequence[str] | None) -> int:
         call = _call(parsed, environ)
         console = call.console
         module = importlib.import_module(f".{_MODULES.get(parsed.name, parsed.name)}", __package__)
-        status: int = getattr(module, parsed.name)(call, parsed)
+        handle: Callable[[Call, Parsed], int] = getattr(module, parsed.name)
+        try:
+            status = handle(call, parsed)
+        except StateIsFull as error:
+            spare = _storage.spare_folder(call.environ) / "state"
+            console.say(f"{error.cause}; using {spare}")
+            status = handle(replace(call, storage=call.storage._replace(state=spare)), parsed)
         sys.stdout.flush()
     except UserError as error:
         console.say(f"error: {error.cause}\n  fix: {error.fix}", urgent=True)

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import UserError
+from .._errors import StateIsFull
 from .._model import Environ, Toolchain
 from .._shim.object_cache import STORE_SCRIPT
 from .._storage import digest
@@ -118,7 +118,7 @@ def make(view: View, toolchain: Toolchain, environ: Environ) -> None:
             shutil.rmtree(partial, ignore_errors=True)
     except OSError as error:
         fix = "free some space, or set CUDABUILD_STATE_DIR to another folder"
-        raise UserError(f"cannot make {view.folder}: {error.strerror}", fix) from None
+        raise StateIsFull(f"cannot make {view.folder}: {error.strerror}", fix) from None
 
 
 def _fill(folder: Path, view: View, toolchain: Toolchain, environ: Environ) -> None:

@@ -1,21 +1,19 @@
-"""Our own calls to pip and uv, and the cache folder that they are shown."""
+"""Our own calls to pip and uv."""
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._config import home
 from .._errors import UserError
 from .._model import Environ, Target
 from .._plan.steps import NO_TORCH
-from .._survey.command import Command, Kind
+from .._survey.command import Command
 from .._survey.installed import distributions
-from .._survey.programs import Answer, ask, which
+from .._survey.programs import Answer, ask
 from .._survey.situation import Situation
 from .._textfile import Table, peek
 from .._versions import numbers
@@ -27,7 +25,6 @@ _NOT_FOR_OUR_INSTALLS = re.compile(
     r"(PIP|UV)_(TARGET|PREFIX|ROOT|USER|PYTHON|NO_DEPS|REQUIRE_HASHES|NO_BUILD_ISOLATION|REPORT"
     r"|REQUIREMENT|EDITABLE|FORCE_REINSTALL|IGNORE_INSTALLED|UPGRADE|CONFIG_SETTINGS|DRY_RUN)"
 )
-_LOCALLY_BUILT = re.compile(r"(sdists|built-wheels|builds|git)-v\d+|\.lock|\.tmp.*")
 
 
 def uses_uv(command: Command) -> bool:
@@ -119,42 +116,3 @@ def pinned(item: Table) -> str:
     return f"{name} @ {url}" + (
         f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
     )
-
-
-def cache_without_builds(situation: Situation, folder: Path) -> str | None:
-    """A view of the installer's cache that has its downloads but none of its own wheels.
-
-    Those are keyed by source alone, so one would be reused under any other torch or toolkit.
-    """
-    request, environ = situation.request, situation.environ
-    if request.has("--no-cache-dir", "--no-cache", "-n") or situation.command.verb == "build":
-        return None
-    named = request.values("--cache-dir")
-    if uses_uv(situation.command):
-        answer = ask([situation.command.argv[0], "cache", "dir"], environ)
-        real = Path(named[-1] if named else answer.out.strip()).absolute()
-        shared = [e.name for e in real.glob("*") if not _LOCALLY_BUILT.fullmatch(e.name)]
-        shared += [str(path.relative_to(real)) for path in real.glob("git-v*/db")]
-        if not any(name.startswith("archive-") for name in shared):
-            shared += _buckets_of_new_uv_cache(situation, real)
-    else:
-        default = Path(environ.get("XDG_CACHE_HOME") or home(environ) / ".cache", "pip")
-        real = Path(named[-1] if named else environ.get("PIP_CACHE_DIR") or default).absolute()
-        shared = ["http", "http-v2"]
-    folder.mkdir(exist_ok=True)
-    for name in shared:
-        with contextlib.suppress(OSError):
-            if not (real / name).exists():
-                (real / name).mkdir(parents=True)
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).symlink_to(real / name)
-    return str(folder)
-
-
-def _buckets_of_new_uv_cache(situation: Situation, real: Path) -> list[str]:
-    """uv's folders carry its own format numbers, so they are read from the program."""
-    program = which(situation.command.argv[0], situation.environ)
-    if program is None or situation.command.kind is Kind.FRONTEND:
-        return []
-    names = re.findall(rb"(?:archive|wheels|simple)-v\d+", program.read_bytes())
-    return sorted({name.decode() for name in names} - {path.name for path in real.glob("*")})

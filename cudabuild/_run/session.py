@@ -20,7 +20,7 @@ from .._survey.command import INSTALLERS
 from .._survey.machine import is_local_disk, temporary_folder
 from .._textfile import Table
 from .._versions import GIB
-from . import installer, process, spread
+from . import installer_cache, process, spread
 from .build_env import hook_variables
 from .monitor import Monitor
 from .packages import Packages
@@ -35,6 +35,8 @@ _ROOM_FOR_PRECOMPILED_HEADERS = 4 * GIB
 class Session:
     def __init__(self, plan: Plan, console: Console) -> None:
         situation, jobs = plan.scope.situation, plan.jobs
+        view.make(plan.view, plan.scope.toolchain, situation.environ)  # before there is any litter
+        self.plan = plan
         self.console = console
         self.tally = Tally()
         self.timings: list[Table] = []
@@ -48,6 +50,8 @@ class Session:
         self.folder = self._temporary(temporary_folder(situation.environ))
         self.shared: Path | None = None  # where an installer builds, when other nodes must read it
         self.use(plan)
+        cache_view = installer_cache.without_builds(situation, self.folder)
+        self._cache_view = self._cleanup.enter_context(cache_view)
         self._cleanup.callback(Server(self.folder, self._converse).close)
         monitor = Monitor(console, self.tally, self.scheduler, situation.settings.progress)
         self._cleanup.callback(monitor.stop)
@@ -64,9 +68,10 @@ class Session:
 
     def use(self, plan: Plan, resolving: bool = False, must_compile: Sequence[str] = ()) -> None:
         """Go on with this plan: the toolchain may have changed since the last step."""
-        self.plan = plan
         situation = plan.scope.situation
-        view.make(plan.view, plan.scope.toolchain, situation.environ)
+        if plan.view.folder != self.plan.view.folder:
+            view.make(plan.view, plan.scope.toolchain, situation.environ)
+        self.plan = plan
         if situation.settings.spread and self.shared is None and not resolving:
             self.shared = self._temporary(
                 Path(situation.settings.shared_tmp or situation.storage.cache / "tmp")
@@ -109,15 +114,7 @@ class Session:
         if self.shared or (self.folder.parent != Path("/tmp") and not env.get("TMPDIR")):
             env["TMPDIR"] = str(self.shared or self.folder.parent)
         if situation.command.kind in INSTALLERS:
-            env |= hook_variables(env, session=str(self.folder))
-            cache = installer.cache_without_builds(
-                situation, (self.shared or self.folder) / "cache"
-            )
-            env |= (
-                {"UV_CACHE_DIR" if installer.uses_uv(situation.command) else "PIP_CACHE_DIR": cache}
-                if cache
-                else {}
-            )
+            env |= hook_variables(env, session=str(self.folder)) | self._cache_view
         return env
 
     def run(
@@ -137,11 +134,7 @@ class Session:
                 self.console.forward(stream, data)
 
         env = env or self.environment()
-        argv = (
-            _with_cache_folder(argv, env)
-            if self.plan.scope.situation.command.kind in INSTALLERS
-            else argv
-        )
+        argv = installer_cache.redirect(argv, self._cache_view)
         # An installer's own spinner would fight with our live line.
         keeps_terminal = self.plan.scope.situation.command.kind not in INSTALLERS
         started = time.monotonic()
@@ -191,17 +184,3 @@ class Session:
     @property
     def remote_compiles(self) -> dict[str, list[str]]:
         return {name: worker.node.compiled for name, worker in self._workers.items()}
-
-
-def _with_cache_folder(argv: Sequence[str], env: Environ) -> list[str]:
-    """A --cache-dir on the command line would override the view of that same cache."""
-    view_of_cache = env.get(
-        "UV_CACHE_DIR" if os.path.basename(argv[0]) == "uv" else "PIP_CACHE_DIR"
-    )
-    words = list(argv)
-    for index, word in enumerate(argv if view_of_cache else ()):
-        if word.startswith("--cache-dir="):
-            words[index] = f"--cache-dir={view_of_cache}"
-        elif word == "--cache-dir":
-            words[index + 1 : index + 2] = [str(view_of_cache)]
-    return words
