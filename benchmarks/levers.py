@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import math
 import os
 import shutil
 import statistics
@@ -20,7 +21,6 @@ import psutil
 from harness import cudabuild, fetch_sdist, overlay_venv, save_result, timed
 from speed import ARCH, PACKAGES, plain_environment
 
-CAP_MIB = 3072
 THRUST = "#include <thrust/sort.h>\n#include <thrust/device_ptr.h>\n"
 THRUST += "void f(thrust::device_ptr<float> p) { thrust::sort(p, p + 9); }\n"
 
@@ -93,39 +93,45 @@ def deepspeed(options: argparse.Namespace, name: str) -> list:
     return [python, "-m", "pip", "install", "--no-deps", next((options.work / name).iterdir())]
 
 
-@contextlib.contextmanager
-def watchdog():
+def watched(command: list, env: dict[str, str], log: Path, cap_mib: float = math.inf) -> dict:
     """Kill the largest of our own descendants when they pass the cap, as the kernel would."""
-    done = threading.Event()
+    done, totals = threading.Event(), [0]
 
     def watch() -> None:
         while not done.wait(0.2):
             with contextlib.suppress(psutil.Error):
                 sizes = {p: p.memory_info().rss for p in psutil.Process().children(recursive=True)}
-                if sum(sizes.values()) > CAP_MIB << 20:
+                totals.append(sum(sizes.values()) >> 20)
+                if totals[-1] > cap_mib:
                     max(sizes, key=sizes.get).kill()
 
     threading.Thread(target=watch, daemon=True).start()
-    yield
+    result = timed(command, env, log)
     done.set()
+    return {**result, "peak, MiB": max(totals)}
 
 
 def memory_cap(options: argparse.Namespace) -> dict:
-    package, results = PACKAGES["deepspeed"], {}
+    """The cap is just above what one compile at a time takes."""
+    package, log = PACKAGES["deepspeed"], options.work / "memory.log"
     plain = {**os.environ, **plain_environment(options.python, options.cuda), **package.asked}
     plain |= package.needed | package.expert
     plain |= {"TORCH_CUDA_ARCH_LIST": ARCH, "TORCH_NO_COMPILER_WRAPPER": "1"}
+
+    def with_pip(jobs: str, cap: float = math.inf) -> dict:
+        command = [*deepspeed(options, "tree"), "--no-build-isolation"]
+        return watched(command, {**plain, "MAX_JOBS": jobs}, log, cap)
+
+    one = with_pip("1")
+    cap = one["peak, MiB"] + 64
     shutil.rmtree(options.work / "capped", ignore_errors=True)
-    with watchdog():
-        for jobs in ("2", "1"):
-            command = [*deepspeed(options, "tree"), "--no-build-isolation"]
-            log = options.work / f"jobs-{jobs}.log"
-            results[f"MAX_JOBS={jobs}"] = timed(command, {**plain, "MAX_JOBS": jobs}, log)
-        env = {**own_environment(options, "capped"), **package.asked}
-        env["SLURM_MEM_PER_NODE"] = str(CAP_MIB)
-        log = options.work / "capped.log"
-        results["cudabuild"] = timed(cudabuild(*deepspeed(options, "tree")), env, log)
-    return results
+    env = {**own_environment(options, "capped"), **package.asked, "SLURM_MEM_PER_NODE": str(cap)}
+    return {
+        "cap, MiB": cap,
+        "MAX_JOBS=1": one,
+        "MAX_JOBS=2": with_pip("2", cap),
+        "cudabuild": watched(cudabuild(*deepspeed(options, "tree")), env, log, cap),
+    }
 
 
 def one_file(options: argparse.Namespace) -> dict:

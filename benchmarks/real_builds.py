@@ -38,7 +38,7 @@ def build_and_import(
         cudabuild(*MODULES, python, "-m", "pip", "install", *words), env, work / f"{name}.log"
     )
     # As in a later shell: no module is loaded, and only the lines that the install gave are set.
-    for_job = re.findall(r"^  export (\w+)=(\S+)$", (work / f"{name}.log").read_text(), re.M)
+    for_job = re.findall(r'^  export (\w+)=([^"\s]+)', (work / f"{name}.log").read_text(), re.M)
     later = {**os.environ, **dict(for_job), "LD_PRELOAD": preload}
     imported = subprocess.run(
         [python, "-c", code], cwd="/", env=later, capture_output=True, text=True
@@ -59,7 +59,16 @@ def transformer_engine(options: argparse.Namespace, env: dict) -> dict:
     # Its core library needs cuBLAS 13.2, which is newer than that of a torch for CUDA 13.0.
     # The build says to upgrade that; here it is preloaded, to leave the shared torch as it is.
     cublas, wanted = options.work / "cublas", ["transformer-engine==2.21.0"]
-    install = ["pip", "install", "-q", "--no-deps", "--target", cublas, "nvidia-cublas==13.2.*"]
+    install = [
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--upgrade",
+        "--target",
+        cublas,
+        "nvidia-cublas==13.2.*",
+    ]
     subprocess.run([sys.executable, "-m", *install], check=True)
     preload = ":".join(map(str, sorted(cublas.glob("nvidia/cu13/lib/libcublas*.so.13"))))
     return build_and_import(

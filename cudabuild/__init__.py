@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 
 __version__ = "0.1.0"
@@ -10,6 +11,10 @@ __all__ = ["__version__", "main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `cudabuild` command and give its exit status. It may replace this process."""
+    gc.disable()  # importing makes many objects and no garbage
     from ._cli.main import run
+
+    gc.freeze()
+    gc.enable()
 
     return run(argv)

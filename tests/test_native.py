@@ -43,11 +43,12 @@ def test_autotools(loaded):
     assert loaded.run("env", "-i", tree / "demo").stdout == "cudaSuccess\n"
 
 
-def test_a_configure_that_needs_nccl_net_h_is_stopped(loaded):
+@pytest.mark.parametrize("place", ["configure", "source"])
+def test_a_project_that_needs_nccl_net_h_is_stopped(loaded, place):
     tree = tools.copy("projects/autotools", loaded.folder)
-    write(
-        tree / "configure.ac", (tree / "configure.ac").read_text().replace("gdrapi.h", "nccl_net.h")
-    )
+    checked = "nccl_net.h" if place == "configure" else ""
+    write(tree / "configure.ac", (tree / "configure.ac").read_text().replace("gdrapi.h", checked))
+    write(tree / "include/plugin.h", "#include <nccl_net.h>\n" * (place == "source"))
     loaded.run("autoconf", cwd=tree)
     assert "nccl-net-missing" in loaded.refusal("./configure", cwd=tree, status=1)
     write(tree / "nccl_net.h")

@@ -42,13 +42,19 @@ def _is_subject(scope: Scope, name: str) -> bool:
     return any(subject.name == name for subject in scope.subjects)
 
 
+def _needs_nccl_net(script: Path) -> bool:
+    """aws-ofi-nccl up to 1.4 includes it without looking for it, and fails only in make."""
+    text = peek(script)
+    if re.search(r"(check_header\w*|for ac_header in) .*\bnccl_net\.h", text):
+        return True
+    headers = script.parent.glob("include/*.h") if "--with-nccl" in text else ()
+    return any(re.search(r"#\s*include\s*[<\"]nccl_net\.h", peek(header)) for header in headers)
+
+
 def _nccl_net_header(scope: Scope) -> Iterator[Finding]:
     situation = scope.situation
     script = situation.cwd / situation.command.argv[0]
-    if (
-        not re.search(r"(check_header\w*|for ac_header in) .*\bnccl_net\.h", peek(script))
-        or "--help" in situation.command.argv
-    ):
+    if "--help" in situation.command.argv or not _needs_nccl_net(script):
         return
     nccl = scope.toolchain.components.get("nccl")
     named = option_value(situation.command.arguments, "--with-nccl")

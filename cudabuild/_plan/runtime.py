@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable
 
 from .._model import Rank
+from .._survey.layouts import SYSTEM_LIBRARY_FOLDERS
 from .plan import Plan
 from .variables import fill
 
@@ -18,12 +19,15 @@ def job_lines(names: Iterable[str], plan: Plan) -> list[str]:
         variables |= fill(recipe.runtime, situation, toolchain, plan.view)
     # A package finds the wheels of its own environment by itself, and CUDA_HOME covers its parts.
     site = f"{situation.target.site}/" if situation.target else "//"
-    toolkit = variables.get("CUDA_HOME")
+    toolkit, libraries = variables.get("CUDA_HOME"), variables.pop("LD_LIBRARY_PATH", "")
     lines = [
         f"export {name}={shlex.quote(value)}"
         for name, value in variables.items()
         if name == "CUDA_HOME" or not (value.startswith(site) or value == toolkit)
     ]
+    if libraries and libraries not in SYSTEM_LIBRARY_FOLDERS:
+        rest = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
+        lines.append(f"export LD_LIBRARY_PATH={shlex.quote(libraries)}{rest}")
     compilers = [recipe.name for recipe in recipes if recipe.runtime_compiles]
     if compilers and toolchain.cuda:
         origins = [c.origin for c in toolchain.components.values() if c.rank is Rank.MODULE]

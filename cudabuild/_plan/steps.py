@@ -7,6 +7,7 @@ torch extension the installed torch. The installer keeps all resolving and hash 
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection
 from enum import Enum
 from typing import NamedTuple
@@ -53,6 +54,17 @@ def installs(situation: Situation) -> bool:
         return is_project and not is_outside and command.verb != "lock"
     is_install = command.kind in (Kind.PIP, Kind.UV_PIP) and command.verb in ("install", "sync")
     return is_install and not situation.request.has(*_ELSEWHERE)
+
+
+def wheel_site(situation: Situation) -> str:
+    """The site-packages that a wheel will lie in; or a path with nothing below it."""
+    target = situation.target
+    if target is None:
+        return os.devnull
+    lands_there = installs(situation) and not situation.request.has("--user")
+    lands_there &= os.access(target.site, os.W_OK)
+    is_known = lands_there or situation.command.makes_wheels
+    return str(target.site.resolve()) if is_known else os.devnull
 
 
 def may_change_torch(situation: Situation) -> bool:

@@ -152,6 +152,7 @@ def fill(
         known[f"{name}.root"] = str(component.root)
         known[f"{name}.prefix"] = str(prefix_of(component, situation, view))
         known[f"{name}.include"] = str(component.include)
+        known |= {f"{name}.lib": str(component.lib)} if component.lib else {}
         known[f"{name}.version"] = dotted(component.version)
         known[f"{name}.major"] = dotted(component.version[:1])
     placeholder = re.compile(r"\{(view|\w+\.\w+)\}")

@@ -85,7 +85,7 @@ def describe(situation: Situation, toolchain: Toolchain) -> View:
         "torch_homes": view_layout.torch_homes(situation, toolchain),
         "stores": stores,
         "shims": shims,
-        "ninja": _our_ninja(),
+        "ninja": situation.storage.remember(["ninja", sys.prefix, __file__], _our_ninja),
         "identity": identity,
     }
     python = shlex.quote(os.path.realpath(sys.executable))

@@ -17,6 +17,7 @@ from .._errors import UserError
 from .._model import Environ, Finding
 from .._plan import package
 from .._plan.plan import Plan
+from .._plan.steps import wheel_site
 from .._recipes import canonical
 from .._shim.context import BUILD_VARIABLE
 from .._survey.installed import distributions
@@ -144,7 +145,7 @@ class Packages:
         overlay = self._overlay(current)
         shim["roots"] = {**shim["roots"], "src": str(current.source.folder), "tools": str(overlay)}
         if not editable:
-            shim |= {"wheel_site": str(situation.target.site.resolve()), "merge": current.mergeable}
+            shim |= {"wheel_site": wheel_site(situation), "merge": current.mergeable}
         variables = {**current.prepared, BUILD_VARIABLE: json.dumps(shim)}
         return {"variables": variables, "backend_path": current.source.backend_path}
 

@@ -38,6 +38,7 @@ class Node:
 @dataclass(eq=False)
 class Ticket:
     unit: Table
+    expected: int = 0  # what the package's recipe says of one CUDA compile
     node: Node | None = None
     reserved: int = 0
     threads: int = 1
@@ -74,7 +75,8 @@ class Scheduler:
     def estimate(self, ticket: Ticket) -> int:
         """For one nvcc thread: the file's own peak, else its neighbours', else a guess."""
         own, neighbours = self._peaks.get(ticket.key), self._largest.get(ticket.kind)
-        guess = _GUESSES[ticket.unit["cuda"], ticket.unit["torch"]]
+        stated = ticket.expected if ticket.unit["cuda"] else 0
+        guess = stated or _GUESSES[ticket.unit["cuda"], ticket.unit["torch"]]
         if isinstance(own, int):
             return int(own * _MARGIN)
         # The first files to finish are the small ones, so they cannot lower the guess by much.

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._console import Console
 from .._model import Environ
@@ -20,7 +21,7 @@ from .._survey.command import INSTALLERS
 from .._survey.machine import is_local_disk, temporary_folder
 from .._textfile import Table
 from .._versions import GIB
-from . import installer_cache, process, spread
+from . import installer_cache, process
 from .build_env import hook_variables
 from .monitor import Monitor
 from .packages import Packages
@@ -28,6 +29,9 @@ from .record import Record
 from .scheduler import Scheduler, Ticket
 from .server import Server
 from .tally import Tally
+
+if TYPE_CHECKING:
+    from .spread import Worker
 
 _ROOM_FOR_PRECOMPILED_HEADERS = 4 * GIB
 
@@ -45,7 +49,7 @@ class Session:
         self.scheduler = Scheduler(jobs.slots, jobs.memory, peaks, situation.settings.admission)
         self.scheduler.may_use_threads = not situation.on_login_node
         self._cancel = threading.Event()
-        self._workers: dict[str, spread.Worker] = {}
+        self._workers: dict[str, Worker] = {}
         self._cleanup = contextlib.ExitStack()
         self.folder = self._temporary(temporary_folder(situation.environ))
         self.shared: Path | None = None  # where an installer builds, when other nodes must read it
@@ -76,7 +80,9 @@ class Session:
             self.shared = self._temporary(
                 Path(situation.settings.shared_tmp or situation.storage.cache / "tmp")
             )
-            self._workers = spread.start_workers(plan, self.scheduler, self.console)
+            from .spread import start_workers  # slow to import, and seldom used
+
+            self._workers = start_workers(plan, self.scheduler, self.console)
             for worker in self._workers.values():
                 self._cleanup.callback(worker.close)
         self._cancel.clear()
@@ -159,7 +165,7 @@ class Session:
                     self.tally.note(message)
                     yield {}
                 elif message["op"] == "admit":
-                    ticket = ticket or Ticket(message["unit"])
+                    ticket = ticket or self._ticket(message["unit"])
                     yield self.scheduler.admit(ticket)
                 elif message["op"] == "remote" and ticket and ticket.node:
                     yield self._workers[ticket.node.name].compile(message["job"])
@@ -170,6 +176,10 @@ class Session:
         finally:
             if ticket:
                 self.scheduler.release(ticket)
+
+    def _ticket(self, unit: Table) -> Ticket:
+        recipe = self.plan.scope.situation.recipes.named(unit["package"])
+        return Ticket(unit, recipe.compile_memory_gib * GIB if recipe else 0)
 
     def _finish(self, ticket: Ticket, report: Table) -> bool:
         retry = self.scheduler.finish(ticket, report)

@@ -10,6 +10,7 @@ from pathlib import Path
 from .. import __version__
 from .._plan.package import tree_digest
 from .._plan.plan import Plan
+from .._plan.steps import wheel_site
 from .._storage import digest, stamp
 from .._survey.programs import ask
 
@@ -72,6 +73,7 @@ def build_key(source: str, plan: Plan, variables: Mapping[str, str]) -> str:
         {
             "cudabuild": [__version__, shim, situation.settings.host_flags],
             "source": source,
+            "relocatable": wheel_site(situation) != os.devnull,
             "toolchain": [[portable(fact) for fact in plan.view.identity], stamps],
             "torch": torch and [torch.identity, portable(str(torch.folder))],
             "python": [target.abi, target.version, target.base_prefix],

@@ -13,6 +13,7 @@ from .._versions import numbers
 from .installed import distributions
 
 _FIRST_WITH_NEW_ABI_ONLY = (2, 7)
+_FIRST_TO_NEED_GCC_9 = (2, 3)  # where c10/util/C++17.h does not say
 
 
 def find(target: Target, storage: Storage) -> Torch | None:
@@ -32,7 +33,7 @@ def find(target: Target, storage: Storage) -> Torch | None:
         cuda=numbers(values.get("cuda", ""))[:2],
         git_version=values.get("git_version", ""),
         standard=_standard(folder),
-        least_gcc=int(gcc[1]) if gcc else 0,
+        least_gcc=int(gcc[1]) if gcc else 9 * (numbers(version) >= _FIRST_TO_NEED_GCC_9),
         cxx11_abi=_abi(folder, version),
         architectures=tuple(storage.remember(["torch", stamp(bindings)], lambda: _archs(bindings))),
         from_wheel=bool(distribution and "manylinux" in peek(distribution.info / "WHEEL")),
