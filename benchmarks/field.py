@@ -1,4 +1,4 @@
-"""Drive CUDA packages that have no recipe through cudabuild, and print how far each came."""
+"""Drive CUDA packages, most with no recipe, through cudabuild, and print how far each came."""
 
 from __future__ import annotations
 
@@ -27,8 +27,9 @@ PACKAGES = [
     ("fast-hadamard-transform", "1.1.0", ""),
     ("spatial-correlation-sampler", "0.5.0", ""),
     ("auto-gptq", "0.7.1", ""),
-    ("natten", "0.21.7", ""),
     ("pytorch-fast-transformers", "0.4.0", ""),
+    ("natten", "0.21.7", ""),  # these two have a recipe
+    ("mamba-ssm", "2.3.2.post1", ""),
 ]
 
 
@@ -54,9 +55,7 @@ def try_package(name: str, source: Path, module: str, options: argparse.Namespac
         if "cudabuild: error" not in log.read_text():
             return f"set up, and compiled `{objects[0]}`"
     cause = re.findall(r"first error: (.*)|cudabuild: error.*?: (.*)", log.read_text())
-    return "stopped: " + (
-        "".join(cause[-1]).rpartition("/")[2] if cause else "nothing was compiled"
-    )
+    return "stopped: " + (re.sub(r"/\S*/", "", "".join(cause[-1])) if cause else "nothing compiled")
 
 
 def main() -> None:

@@ -82,8 +82,9 @@ def run_until(command: list[str | Path], env: dict[str, str], log: Path, is_enou
         while build.poll() is None and not is_enough(sorted(objects)):
             time.sleep(1)
             for parent, _, names in os.walk(temporary):
-                if "/pip-" in parent and not re.search("CMakeScratch|CompilerId", parent):
-                    objects.update(name for name in names if name.endswith(".o"))
+                if not re.search(r"CMakeScratch|CompilerId|/cudabuild-|/tmp\w{8}$", parent):
+                    made = (name for name in names if not name.startswith("tmpxft"))  # nvcc's own
+                    objects.update(name for name in made if name.endswith(".o"))
         time.sleep(1)
         build.terminate()
         build.wait()

@@ -1,6 +1,7 @@
 """Merged files and precompiled headers."""
 
 import json
+import shutil
 
 import pytest
 import tools
@@ -58,6 +59,14 @@ def test_only_a_vouched_source_is_merged_and_never_an_editable_one(shell):
     assert install(shell, "-e", tree)["compiled"] == 5
     write(tree / "src/f0.cpp", "int f0() { return 0; }  // edited\n")
     assert install(shell, tree)["compiled"] == 5
+
+
+def test_a_merged_unit_comes_from_the_cache_in_another_folder(shell):
+    tree = package(shell, "int fN() { return N; }\n")
+    vouch(shell, tree)
+    for folder, cached in ((shutil.copytree(tree, shell.folder / "copy"), 0), (tree, 1)):
+        shell.cudabuild("--jobs=1", "pip", "install", folder)
+        assert shell.record()["cached"] == cached
 
 
 def test_a_merge_that_fails_falls_back_to_single_files(shell):
