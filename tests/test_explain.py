@@ -1,6 +1,7 @@
 """Failures made with the real tools, and the lines of those that this machine cannot make."""
 
 import io
+import sys
 
 import pytest
 import tools
@@ -74,6 +75,7 @@ REAL = [
         f"{PYTHON} -c 'from torch.utils.cpp_extension import _get_cuda_arch_flags as f; f()'",
     ),
     ("tool-too-old", "", "echo 'cmake_minimum_required(VERSION 99.0)' >CMakeLists.txt; cmake ."),
+    ("incomplete-source", "", f"echo 'build a: phony b.cu' >build.ninja; {sys.prefix}/bin/ninja"),
     ("tool-missing", "", "PATH=/none cmake ."),
     ("cross-device-link", "", 'python3 -c \'import os; os.rename("a.cpp", "/dev/shm/a.cpp")\''),
     ("undefined-symbol", CALLS_F, f"gcc -shared a.cpp -o a.so; {LOAD}"),
