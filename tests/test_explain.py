@@ -181,6 +181,11 @@ def test_a_huge_broken_log_is_read_in_bounded_memory(shell):
     assert "cannot read" in shell.refusal("explain", "no-such.log")
 
 
+def test_repeats_in_a_long_log_are_passed_over_but_a_kill_is_not():
+    texts = [""] * 16 + ["make: Error 1\nmake: Error 2", "make: Error 137\nmake: Error 3"]
+    assert list(reader.without_repeats(texts))[16:] == ["make: Error 1", "make: Error 137"]
+
+
 @given(st.binary(max_size=200))
 def test_any_bytes_can_be_read(data):
     assert "\r" not in "".join(reader.blocks(io.BytesIO(data)))

@@ -109,7 +109,7 @@ def _all_lines(text: str) -> list[tuple[int, str]]:
 def diagnose(stream: IO[bytes], scope: Scope) -> list[Finding]:
     """The first finding is the cause. There is always one."""
     scan = _Scan(signatures.load(scope.situation.config.data_dirs))
-    for number, text in enumerate(reader.blocks(stream)):
+    for number, text in enumerate(reader.without_repeats(reader.blocks(stream))):
         scan.read(number, text)
     hits = scan.ranked()[:_MOST_FINDINGS]
     first = scan.first_error

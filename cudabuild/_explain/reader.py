@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
 from .._textfile import encoding_of
 
 _BLOCK = 1 << 20
+_BLOCKS_READ_WHOLE = 16
+_MOST_REMEMBERED = 200_000
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])")
 
 
@@ -25,6 +27,23 @@ def blocks(stream: IO[bytes]) -> Iterator[str]:
         yield _ESCAPES.sub("", text) if "\x1b" in text else text
         data = stream.read(_BLOCK)
     yield _ESCAPES.sub("", rest)
+
+
+def without_repeats(texts: Iterable[str]) -> Iterator[str]:
+    """A huge log says the same again and again with other numbers: pass on each line once."""
+    seen: set[int] = set()
+    for number, text in enumerate(texts):
+        if number < _BLOCKS_READ_WHOLE:
+            yield text
+            continue
+        data = text.encode(errors="replace")
+        # The numbers that mean "killed" must still tell two lines apart.
+        marked = data.replace(b"137", b"K").replace(b"signal 9", b"K")
+        shapes = list(map(hash, marked.translate(None, b"0123456789").split(b"\n")))
+        if not seen.issuperset(shapes):
+            first = dict(zip(reversed(shapes), reversed(text.split("\n"))))
+            yield "\n".join(first[shape] for shape in dict.fromkeys(shapes) if shape not in seen)
+            seen.update(shapes if len(seen) < _MOST_REMEMBERED else ())
 
 
 def lines_with(word: str, text: str, lowered: str, most: int) -> Iterator[tuple[int, str]]:

@@ -52,6 +52,9 @@ def load(data_dirs: Iterable[Path]) -> list[Signature]:
             f"or a CUDA before {row['removed']}"
         )
         found.insert(
-            0, Signature("removed-api", pattern, ("error", "undefined symbol"), message, fix)
+            0,
+            Signature(
+                "removed-api", pattern, ("error:", "error #", "undefined symbol"), message, fix
+            ),
         )
     return found
