@@ -115,7 +115,7 @@ def test_the_script_keeps_text_as_text_and_the_status_comes_back(login):
     script = login.cudabuild(
         "submit", "--print", "--account=a b", "pip", "install", "flash-attn"
     ).stdout
-    for line in ("--cpus-per-task=1", "--mem=6144M", "--time=30", '--account="a b"'):
+    for line in ("--cpus-per-task=1", "--mem=8000M", "--time=30", '--account="a b"'):
         assert f"#SBATCH {line}\n" in script
     assert "one line" in login.refusal("submit", "--print", "--account=a\nb", "make")
 
