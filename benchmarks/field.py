@@ -11,7 +11,15 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import cudabuild, fetch_sdist, overlay_venv, run_until, save_result, timed
+from harness import (
+    argument_parser,
+    cudabuild,
+    fetch_sdist,
+    overlay_venv,
+    run_until,
+    save_result,
+    timed,
+)
 
 # Name, version, and the module to import for those small enough to build whole.
 PACKAGES = [
@@ -59,9 +67,7 @@ def try_package(name: str, source: Path, module: str, options: argparse.Namespac
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", type=Path, required=True, help="a Python that has torch")
-    parser.add_argument("--work", type=Path, default=Path("build/field").absolute())
+    parser = argument_parser(__doc__, "field", needs_cuda=False)
     parser.add_argument("--only", nargs="*", help="just these packages")
     parser.add_argument("trees", nargs="*", type=Path, help="git checkouts to try too")
     options = parser.parse_args()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import re
@@ -94,3 +95,14 @@ def run_until(command: list[str | Path], env: dict[str, str], log: Path, is_enou
 
 def cudabuild(*words: str | Path) -> list[str | Path]:
     return [sys.executable, "-m", "cudabuild", *words]
+
+
+def argument_parser(
+    description: str, name: str, needs_cuda: bool = True
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--python", type=Path, required=True, help="a Python that has torch")
+    if needs_cuda:
+        parser.add_argument("--cuda", type=Path, required=True, help="the toolkit for that torch")
+    parser.add_argument("--work", type=Path, default=Path("build", name).absolute())
+    return parser

@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 import psutil
-from harness import cudabuild, fetch_sdist, overlay_venv, save_result, timed
+from harness import argument_parser, cudabuild, fetch_sdist, overlay_venv, save_result, timed
 from speed import ARCH, PACKAGES, plain_environment
 
 THRUST = "#include <thrust/sort.h>\n#include <thrust/device_ptr.h>\n"
@@ -179,10 +179,7 @@ def remote(options: argparse.Namespace) -> dict:
 
 def main() -> None:
     cases = {case.__name__: case for case in (latency, overhead, memory_cap, one_file, remote)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", type=Path, required=True, help="a Python that has torch")
-    parser.add_argument("--cuda", type=Path, required=True, help="the toolkit")
-    parser.add_argument("--work", type=Path, default=Path("build/levers").absolute())
+    parser = argument_parser(__doc__, "levers")
     parser.add_argument("--cases", nargs="*", choices=list(cases), default=list(cases))
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import cudabuild, overlay_venv, run_until, save_result, site_packages, timed
+from harness import (
+    argument_parser,
+    cudabuild,
+    overlay_venv,
+    run_until,
+    save_result,
+    site_packages,
+    timed,
+)
 
 EXAMPLE = Path(__file__).parent.parent / "examples/saxpy"
 LMOD = os.environ.get("LMOD_CMD", "/usr/share/lmod/lmod/libexec/lmod")
@@ -133,10 +141,7 @@ BUILDS = {
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", type=Path, required=True, help="a Python that has torch")
-    parser.add_argument("--cuda", type=Path, required=True, help="the toolkit for that torch")
-    parser.add_argument("--work", type=Path, default=Path("build/real").absolute())
+    parser = argument_parser(__doc__, "real")
     parser.add_argument("--only", nargs="*", choices=list(BUILDS), default=list(BUILDS))
     options = parser.parse_args()
     env, status = module_site(options.work / "modules", options.cuda, options.python), 0

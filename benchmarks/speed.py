@@ -9,7 +9,15 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness import cudabuild, fetch_sdist, overlay_venv, save_result, site_packages, timed
+from harness import (
+    argument_parser,
+    cudabuild,
+    fetch_sdist,
+    overlay_venv,
+    save_result,
+    site_packages,
+    timed,
+)
 
 ARCH = "9.0"
 CASES = ("baseline", "expert", "cold", "new-venv")
@@ -83,10 +91,7 @@ def print_table(results: dict[str, dict[str, float]]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", type=Path, required=True, help="a Python that has torch")
-    parser.add_argument("--cuda", type=Path, required=True, help="the toolkit")
-    parser.add_argument("--work", type=Path, default=Path("build/speed").absolute())
+    parser = argument_parser(__doc__, "speed")
     parser.add_argument("--packages", nargs="*", choices=list(PACKAGES), default=list(PACKAGES))
     parser.add_argument("--cases", nargs="*", choices=CASES, default=CASES)
     options = parser.parse_args()

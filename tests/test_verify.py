@@ -86,6 +86,14 @@ def test_a_need_for_a_newer_cublas_than_torchs(shell, verify):
     assert "nvidia-cublas==13.*" in found["library-too-old"]["fix"]
 
 
+def test_a_library_that_another_wheel_has_is_only_a_warning(shell, verify):
+    library(shell, "", "-Wl,-soname,libother.so", name="libx.so")
+    made = library(shell, "", "libx.so")
+    assert verify(made)["missing-library"]["severity"] == "error"
+    install(shell, "other", {"other/libother.so": b""})
+    assert verify(made)["missing-library"]["severity"] == "warning"
+
+
 def test_libstdcxx(shell, verify):
     write(shell.folder / "versions", "GLIBCXX_3.4.99 { *; };")
     library(

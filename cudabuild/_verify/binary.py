@@ -9,9 +9,9 @@ from pathlib import Path
 from .._archs import Arch, show_archs, uncovered
 from .._check.scope import Scope
 from .._model import ERROR, WARNING, Finding
-from .._survey.hints import wheel_roots
 from .._survey.installed import distributions
 from .._survey.machine import temporary_folder
+from .._textfile import peek
 from .._versions import dotted, numbers
 from .elf import Library
 from .loader import Loader
@@ -82,9 +82,9 @@ def _missing(soname: str, user: Library, scope: Scope, rebuild: str) -> Finding:
             f"it will not load against CUDA {dotted(present)}"
         )
         return Finding("built-for-other-cuda", ERROR, message, rebuild)
-    roots = wheel_roots(situation.target, situation.torch)
-    # Many packages load a library from NVIDIA's wheels by hand before they need it.
-    is_in_wheels = any(Path(root, "lib", soname).exists() for root in roots)
+    # Many packages load another wheel's library by hand before they need it.
+    others = distributions(situation.target.path).values() if situation.target else ()
+    is_in_wheels = any(f"/{soname}," in peek(other.info / "RECORD") for other in others)
     message = f"{user.path.name} needs {soname}, which the loader will not find"
     fix = f"load the module that has it before Python starts, or rebuild: {rebuild}"
     return Finding("missing-library", WARNING if is_in_wheels else ERROR, message, fix)
@@ -154,7 +154,7 @@ def _run_paths(library: Library, scope: Scope, rebuild: str) -> Iterator[Finding
         elif is_view or _BUILD_FOLDER.search(folder):
             kind, severity = "a folder of the build, which does not last", ERROR
         elif is_temporary:
-            kind, severity = "a temporary folder", WARNING
+            kind, severity = "a temporary folder", WARNING if Path(folder).is_dir() else ERROR
         else:
             continue
         message = f"{library.path.name} has the run path {folder}: {kind}"
