@@ -1,4 +1,4 @@
-"""The edge: the only place that reads os.environ, and where errors become messages."""
+"""The edge: where os.environ becomes a value, and errors become messages."""
 
 from __future__ import annotations
 
