@@ -11,6 +11,7 @@ from .._check.scope import Scope
 from .._model import ERROR, WARNING, Finding
 from .._survey.installed import distributions
 from .._survey.machine import temporary_folder
+from .._survey.toolkit import is_view
 from .._textfile import peek
 from .._versions import dotted, numbers
 from .elf import Library
@@ -96,11 +97,14 @@ def too_old_libraries(library: Library, scope: Scope, loader: Loader) -> Iterato
         return  # a symbol that is never called does no harm
     for soname in library.needed:
         stem, provider = _FROM_NVIDIA.match(soname), loader.with_torch.get(soname)
-        absent = {s for s in library.undefined if stem and provider and s.startswith(stem[1])}
+        if stem is None or provider is None:
+            continue
+        absent = {s for s in library.undefined if s.startswith(stem[1])}
         absent = {s for s in absent if s.startswith("cublasLt") == soname.startswith("libcublasLt")}
-        for name, other in loader.with_torch.items() if absent else ():
-            absent = absent - other.defined if stem and name.startswith(f"lib{stem[1]}") else absent
-        if absent and provider:
+        for name, other in loader.with_torch.items():
+            if absent and name.startswith(f"lib{stem[1]}"):
+                absent -= other.defined
+        if absent:
             message = f"{library.path.name} needs {min(absent)}, which torch's {soname} lacks"
             fix = _newer(provider, scope)
             yield Finding("library-too-old", ERROR, f"{message}: the import will fail", fix)
@@ -143,7 +147,7 @@ def _run_paths(library: Library, scope: Scope, rebuild: str) -> Iterator[Finding
     installed = [str(c.lib) for c in scope.toolchain.components.values()]
     installed += map(str, situation.target.path if situation.target else ())
     for folder in (*library.rpath, *library.runpath):
-        is_view = (Path(folder).parent / "view.json").exists() or folder.startswith(
+        is_ours = is_view(str(Path(folder).parent)) or folder.startswith(
             f"{situation.storage.state}/"
         )
         is_temporary = f"{folder}/".startswith(temporary) and not folder.startswith(
@@ -151,7 +155,7 @@ def _run_paths(library: Library, scope: Scope, rebuild: str) -> Iterator[Finding
         )
         if "stubs" in Path(folder).parts:
             kind, severity = "a stubs folder, so it would load the stub for the driver", ERROR
-        elif is_view or _BUILD_FOLDER.search(folder):
+        elif is_ours or _BUILD_FOLDER.search(folder):
             kind, severity = "a folder of the build, which does not last", ERROR
         elif is_temporary:
             kind, severity = "a temporary folder", WARNING if Path(folder).is_dir() else ERROR
