@@ -42,6 +42,8 @@ class Recipe(NamedTuple):
     source: str = ""
     import_name: str = ""
     loads: tuple[str, ...] = ()
+    library_symbols: Mapping[str, str] = _NOTHING
+    parts_script: str = ""
     variables: Mapping[str, str] = _NOTHING
     make_variables: Mapping[str, str] = _NOTHING
     archs: Mapping[str, Any] = _NOTHING

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 from .._model import ERROR, WARNING, Finding
 from .._settings import Settings
-from . import compiler, libraries, machine, project, torch
+from . import architectures, compiler, libraries, machine, project, torch
 from .scope import Scope
 
 
 def check(scope: Scope) -> list[Finding]:
     findings = list(scope.toolchain.findings)
-    for module in (project, torch, libraries, compiler, machine):
+    for module in (project, torch, libraries, compiler, architectures, machine):
         findings += module.check(scope)
     raised = {
         code

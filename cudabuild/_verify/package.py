@@ -12,7 +12,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from .._check.machine import unbuildable
+from .._check.architectures import unbuildable
 from .._check.scope import Scope
 from .._errors import UserError
 from .._model import ERROR, WARNING, Environ, Finding
