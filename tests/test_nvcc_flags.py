@@ -1,5 +1,6 @@
 """Cleaning nvcc's flags, checked against the real nvcc."""
 
+import ast
 import json
 import shlex
 import subprocess
@@ -172,6 +173,28 @@ def test_only_the_interpreters_debug_flag_is_dropped(active):
 )
 def test_which_code_runs_where(code, gpu, runs):
     assert gencode.runs_on(code, gpu) is runs
+
+
+@pytest.fixture(scope="module")
+def torch_requirements():
+    """torch's own tables of which GPU runs which binary code, without importing torch."""
+    names = {}
+    for node in ast.parse((tools.TORCH_SITE / "torch/cuda/__init__.py").read_text()).body:
+        name = getattr(node, "name", "") or getattr(getattr(node, "target", None), "id", "")
+        if name.startswith(("_Compat", "DEVICE_REQUIREMENT")):
+            exec("from __future__ import annotations\n" + ast.unparse(node), names)
+    return {
+        (13, 0): names["DEVICE_REQUIREMENT"],
+        (13, 2): names["DEVICE_REQUIREMENT_POST_JETSON_SBSA_UNIFICATION"],
+    }
+
+
+def test_binary_code_runs_where_torch_says(torch_requirements):
+    for cuda, requirements in torch_requirements.items():
+        assert len(requirements) >= 20
+        for built, gpus in requirements.items():
+            for gpu in requirements:
+                assert gencode.runs_on(f"sm_{built}", gpu, cuda) == (gpu in gpus), (built, gpu)
 
 
 NUMBERS = st.sampled_from([75, 80, 86, 90, 100, 120])
