@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+import tools
 from tools import write
 
 from cudabuild._run.scheduler import Scheduler, Ticket
@@ -106,3 +107,14 @@ def test_a_killed_compile_is_retried(shell):
 def test_retries_are_bounded(shell):
     assert "out-of-memory" in shell.cudabuild(*killing_compiler(shell, 99), status=1).stderr
     assert (shell.folder / "tries").read_text().count("\n") == 3
+
+
+@pytest.mark.parametrize(
+    ("nvcc", "is_raised"), [("$CUDA_HOME/bin/nvcc", True), (str(tools.NVCC), False)]
+)
+def test_ninja_gets_more_jobs_only_if_every_compile_is_admitted(shell, nvcc, is_raised):
+    rules = "\nrule compile\n  command = %s --version && cat /proc/$$PPID/cmdline >$out\n"
+    write(shell.folder / "rules", rules + "build seen: compile rules\n")
+    script = f'printf "$(cat rules)\\n" "{nvcc}" >build.ninja && ninja -v -j 1'
+    shell.with_toolkit().cudabuild("sh", "-c", script)
+    assert (shell.folder / "seen").read_text().split("\0").count("-j") == 1 + is_raised

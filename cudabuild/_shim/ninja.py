@@ -73,12 +73,25 @@ def _prepare(program: str, words: list[str], context: Context) -> list[str] | No
     headers = pch.build([unit for unit in units if unit.output not in merged], context)
     process.stop_watching()
     os.environ[BUILD_VARIABLE] = json.dumps({**context.build, "pch": headers})
-    if context.build.get("ninja_jobs"):  # admission by memory makes a cautious MAX_JOBS needless
+    # Admission by memory makes a cautious MAX_JOBS needless, if it sees every compile.
+    commands = [edge["command"] for edge in edges if edge["command"]]
+    is_admitted = bool(commands) and all(_starts_a_shim(line, context) for line in commands)
+    if context.build.get("ninja_jobs") and is_admitted:
         words = [*words, "-j", str(context.build["ninja_jobs"])]
     if not merged:
         return words
     targets = [edge["output"] for edge in edges if edge["output"] not in merged]
     return [*words, *targets] if targets else None
+
+
+def _starts_a_shim(command: str, context: Context) -> bool:
+    import shlex
+
+    shims = [os.path.join(context.view_dir, path) for path in context.view["shims"].values()]
+    try:
+        return shlex.split(command)[0] in shims
+    except (ValueError, IndexError):
+        return False
 
 
 def _host_unit(command: str, context: Context) -> Unit | None:
