@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import MappingProxyType
@@ -14,6 +14,7 @@ from ._errors import UserError
 from ._knowledge import DATA as SHIPPED
 from ._knowledge import added_files
 from ._model import Environ
+from ._releases import Condition, is_valid_range, newest_allowed
 from ._textfile import Table, check_table, place_of
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -75,38 +76,91 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+class _RecipeFile(NamedTuple):
+    """A recipe, and the keys that particular releases replace in it."""
+
+    general: Recipe
+    releases: tuple[tuple[Condition, Table], ...]
+
+    def for_release(self, version: str, folders: Sequence[Path]) -> Recipe:
+        recipe = self.general
+        for condition, keys in self.releases:
+            if condition.holds(version, folders):
+                recipe = recipe._replace(**keys)
+        return recipe
+
+    def every_value(self, key: str) -> list[str]:
+        """The items of a list such as `aliases`, in any release."""
+        replaced = [item for _, keys in self.releases for item in keys.get(key, ())]
+        return [*getattr(self.general, key), *replaced]
+
+
 class Recipes:
     def __init__(self, data_dirs: Iterable[Path]) -> None:
-        self._by_name: dict[str, Recipe] = {}
+        self._by_name: dict[str, _RecipeFile] = {}
         for path, entry in added_files("recipes", (SHIPPED, *data_dirs)):
-            recipe = _read(entry, path)
-            for name in (recipe.name, *recipe.aliases):
-                self._by_name[canonical(name)] = recipe
+            file = _read(entry, path)
+            for name in (file.general.name, *file.every_value("aliases")):
+                self._by_name[canonical(name)] = file
 
-    def named(self, name: str) -> Recipe | None:
-        return self._by_name.get(canonical(name))
+    def named(self, name: str, version: str = "", folders: Sequence[Path] = ()) -> Recipe | None:
+        """The recipe for one release (by default the newest), whose files lie in `folders`."""
+        file = self._by_name.get(canonical(name))
+        return file.for_release(version, folders) if file else None
 
-    def for_tree(self, folder: Path, name: str) -> Recipe | None:
+    def for_requirement(self, name: str, specifier: str) -> Recipe | None:
+        """The recipe for the newest release that a specifier such as `<2.8` admits."""
+        if canonical(name) not in self._by_name:
+            return None
+        return self.named(name, newest_allowed(specifier))
+
+    def for_tree(self, folder: Path, name: str, version: str = "") -> Recipe | None:
         """By the project's name; a recipe with markers also, and only, where those files are."""
-        named = self.named(name)
+        named = self.named(name, version, [folder])
         if named and not named.markers:
             return named
-        for recipe in self._by_name.values():
-            if recipe.markers and all((folder / file).exists() for file in recipe.markers):
+        for file in self._by_name.values():
+            if not any((folder / marker).exists() for marker in file.every_value("markers")):
+                continue
+            recipe = file.for_release(version, [folder])
+            if recipe.markers and all((folder / marker).exists() for marker in recipe.markers):
                 return recipe
         return None
 
 
-def _read(entry: Table, path: Path) -> Recipe:
+def _read(entry: Table, path: Path) -> _RecipeFile:
+    keys = _checked_keys(entry, {"name": str, "release": list}, path, required=("name",))
+    releases = tuple(_read_release(release, path) for release in keys.pop("release", ()))
+    return _RecipeFile(Recipe(**keys), releases)
+
+
+def _read_release(entry: Table, path: Path) -> tuple[Condition, Table]:
+    keys = _checked_keys(entry, {"versions": str, "files": dict}, path)
+    condition = Condition(keys.pop("versions", ""), keys.pop("files", {}))
+    if not (condition.versions or condition.files):
+        cause = f"{place_of('release', path)}: a [[release]] does not say which releases it is for"
+        raise UserError(cause, 'add a line such as versions = ">=2.7,<2.8"')
+    # Ours are checked by a test, which spares every start the import of `packaging`.
+    if not path.is_relative_to(SHIPPED) and not is_valid_range(condition.versions):
+        cause = f"{path}: versions is {condition.versions!r}, which is no range of versions"
+        raise UserError(cause, 'write it as pip would, such as ">=2.7,<2.8" or "==2.7.*"')
+    return condition, keys
+
+
+def _checked_keys(
+    entry: Table, own_types: Mapping[str, type], path: Path, required: Iterable[str] = ()
+) -> Table:
+    """Check a table of recipe keys and of `own_types`, and turn its lists into tuples."""
     containers: dict[type, type] = {tuple: list, MappingProxyType: dict}
-    defaults = {"name": "", **Recipe._field_defaults}
+    defaults = Recipe._field_defaults
     types = {key: containers.get(type(value), type(value)) for key, value in defaults.items()}
-    check_table(entry, types, path, required=("name",))
+    check_table(entry, {**types, **own_types}, path, required)
     for key, value in entry.items():
         if key in _NESTED:
-            for item in value if isinstance(value, list) else [value]:
+            # An empty table takes the key away from a release.
+            for item in value if isinstance(value, list) else filter(None, [value]):
                 check_table(item, _NESTED[key], path, _REQUIRED.get(key, ()))
-        elif isinstance(value, (list, dict)):
+        elif isinstance(value, (list, dict)) and key != "release":
             wanted = list if key == "needs_when" else str
             items = value.values() if isinstance(value, dict) else value
             if not all(isinstance(item, wanted) for item in items):
@@ -117,5 +171,4 @@ def _read(entry: Table, path: Path) -> Recipe:
         parse_archs(" ".join(map(str, [archs.get("least", ""), *archs.get("supported", [])])))
     except ValueError as error:
         raise UserError(f"{place_of('archs', path)}: {error}", "mend that value") from None
-    values: Table = {k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()}
-    return Recipe(**values)
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}

@@ -10,7 +10,7 @@ from .._model import Toolchain
 from .._survey.command import Command, Kind
 from .._survey.request import split_options
 from .._survey.situation import Situation
-from .._survey.subjects import Subject
+from .._survey.subjects import Subject, recipe_for_wanted
 from .._textfile import peek
 from .variables import fill, prefix_of
 from .view import View
@@ -49,7 +49,7 @@ def with_usable_extras(situation: Situation, notes: list[str]) -> list[str]:
     command = situation.command
     arguments = list(command.arguments)
     for item in situation.request.wanted:
-        recipe = situation.recipes.named(item.name)
+        recipe = recipe_for_wanted(item, situation.recipes)
         if not (recipe and recipe.extra) or item.extras or item.location or item.hashes:
             continue
         usable = re.sub(r"^[\w.-]+", rf"\g<0>[{recipe.extra}]", item.text)

@@ -19,6 +19,8 @@ _IMPORTS_TORCH = re.compile(r"^\s*(?:import|from)\s+torch\b|import_module\(.torc
 _FINDS_TORCH = re.compile(r"find_package\s*\(\s*Torch\b", re.IGNORECASE)
 _FORCES_BUILD = re.compile(r"""['"](\w+_FORCE_BUILD)['"], *['"]FALSE['"]""")
 _IMPORTS = re.compile(r"^\s*(?:import|from)\s+([\w.]+)", re.MULTILINE)
+_ASSIGNS_VERSION = re.compile(r"""^__version__\b[^=\n]*= *['"](\d[^'"]*)['"]""", re.MULTILINE)
+_VERSION_FILES = ("version.txt", "VERSION", "VERSION.txt", "build_tools/VERSION.txt")
 _SKIPPED_FOLDERS = {"node_modules", "site-packages", "__pycache__", "CMakeFiles"}
 _MOST_FILES = 50_000
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
@@ -108,6 +110,23 @@ def read(folder: Path) -> Source:
         download_switches=tuple(_FORCES_BUILD.findall(setup)),
         runs_cmake=re.search(r"""\[\s*['"]cmake['"]""", scripts) is not None,
     )
+
+
+def release_number(source: Source) -> str:
+    """The source's version, also where only its setup.py would work that out; else empty."""
+    if source.version:
+        return source.version
+    for name in _VERSION_FILES:
+        words = peek(source.folder / name, 100).split()
+        if words and words[0][0].isdigit():
+            return words[0]
+    package = source.name.replace("-", "_")
+    for parent in (source.folder / package, source.folder / "src" / package, source.folder):
+        for name in ("__init__.py", "version.py"):
+            assigned = _ASSIGNS_VERSION.search(peek(parent / name))
+            if assigned:
+                return assigned[1]
+    return ""
 
 
 def _pyproject(folder: Path) -> Table:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from .._recipes import Recipe, canonical
+from .._recipes import Recipe, Recipes, canonical
 from . import source as sources
 from .command import Kind, option_value, project_folder
-from .installed import distributions
+from .installed import Distribution, distributions
 from .request import Wanted
 from .situation import Situation
 from .source import Source
+
+_NUMBERED_LOCATION = re.compile(
+    r"@v?(?P<tag>\d+\.[\w.]+)$|[-/]v?(?P<archive>\d+\.[\w.+]+?)\.(?:tar\.\w+|tgz|zip)$"
+)
 
 
 class Subject(NamedTuple):
@@ -34,7 +40,7 @@ def from_tree(folder: Path, situation: Situation) -> Subject:
     extra = (value.split(" ", 1) for value in situation.request.values("--extra-build-dependency"))
     added = tuple(text for name, text in extra if canonical(name) == source.name)
     source = source._replace(build_requires=source.build_requires + added)
-    recipe = situation.recipes.for_tree(folder, source.name)
+    recipe = situation.recipes.for_tree(folder, source.name, sources.release_number(source))
     torch = situation.torch
     needs = recipe.components(_with_assignments(situation)) if recipe else ()
     builds_for_cpu = source.cuda_is_optional and torch is not None and not torch.cuda
@@ -55,13 +61,31 @@ def _with_assignments(situation: Situation) -> dict[str, str]:
 def from_wanted(wanted: Iterable[Wanted], situation: Situation) -> list[Subject]:
     subjects = []
     for item in wanted:
-        recipe = situation.recipes.named(item.name or _repository_name(item.location))
+        recipe = recipe_for_wanted(item, situation.recipes)
         if item.folder:
             subjects.append(from_tree(item.folder, situation))
         elif recipe and not item.location.endswith(".whl") and not item.has_marker:
             needs = recipe.components(situation.environ)
             subjects.append(Subject(recipe.name, recipe, None, recipe.torch and bool(needs), needs))
     return [subject for subject in subjects if subject.is_ours]
+
+
+def recipe_for_wanted(item: Wanted, recipes: Recipes) -> Recipe | None:
+    """The recipe for the release that a requirement pins, or that its archive or tag names."""
+    name = item.name or _repository_name(item.location)
+    numbered = _NUMBERED_LOCATION.search(item.location.partition("#")[0])
+    if numbered:
+        return recipes.named(name, numbered["tag"] or numbered["archive"])
+    return recipes.for_requirement(name, item.specifier)
+
+
+def recipe_for_installed(distribution: Distribution, recipes: Recipes) -> Recipe | None:
+    """The recipe for an installed package or an unpacked wheel, by its version and its files."""
+    folders = [distribution.info, distribution.info.parent]
+    if distribution.origin.get("dir_info", {}).get("editable"):
+        tree = Path(unquote(urlsplit(distribution.origin.get("url", "")).path))
+        folders.append(tree / distribution.origin.get("subdirectory", ""))
+    return recipes.named(distribution.name, distribution.version, folders)
 
 
 def _repository_name(url: str) -> str:
