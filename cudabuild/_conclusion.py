@@ -87,7 +87,7 @@ def save_record(
             "levers": _report.levers(session.plan),
             "changes": dict(tally.changes),
             "messages": session.console.said,
-            "findings": _report.findings_as_json(findings),
+            "findings": _report.findings_as_json(findings, session.console.invocation),
             "timings": timings,
             "compiled": tally.compiled,
             "cached": tally.cached,

@@ -7,18 +7,29 @@ import os
 import threading
 from collections.abc import Iterable
 
+from ._core.fix_text import Invocation, render
 from ._masking import Masker
 from ._model import Finding
 
 _CLEAR_LINE = b"\r\x1b[K"
 
 
-def describe(finding: Finding) -> str:
-    return f"{finding.severity} [{finding.code}]: {finding.message}\n  fix: {finding.fix}"
+def describe(finding: Finding, invocation: Invocation) -> str:
+    command, note = render(finding.fix, invocation)
+    text = f"{finding.severity} [{finding.code}]: {finding.message}\n  fix: {command or note}"
+    # On a line of its own: at the prompt of zsh and csh, # starts no comment.
+    return f"{text}\n  note: {note}" if command and note else text
 
 
 class Console:
-    def __init__(self, masker: Masker, quiet: bool = False, verbose: bool = False) -> None:
+    def __init__(
+        self,
+        masker: Masker,
+        quiet: bool = False,
+        verbose: bool = False,
+        invocation: Invocation | None = None,
+    ) -> None:
+        self.invocation = invocation or Invocation()
         self.masker = masker
         self.verbose = verbose
         self.said: list[str] = []
@@ -42,7 +53,7 @@ class Console:
 
     def report(self, findings: Iterable[Finding]) -> None:
         for finding in sorted(findings, key=lambda finding: finding.severity == "error"):
-            self.say(describe(finding), urgent=True)
+            self.say(describe(finding, self.invocation), urgent=True)
 
     def status(self, text: str) -> None:
         """Draw the live line; an empty text takes it away."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ._archs import Arch
+from ._core.fix import Fix
 from ._versions import Version
 
 Environ = Mapping[str, str]
@@ -21,7 +22,7 @@ class Finding(NamedTuple):
     code: str
     severity: str
     message: str
-    fix: str
+    fix: Fix | str  # text is for a fix that was read from a record
 
 
 class Rank(IntEnum):

@@ -81,7 +81,7 @@ def _next_module(checked: Checked) -> Proposal | None:
         proposal = advisor.propose("cuda", lambda v: not wanted or v[:1] == wanted[:1], wanted)
         if proposal:
             return proposal
-    fixes = [finding.fix for finding in checked.findings if finding.severity == ERROR]
+    fixes = [str(finding.fix) for finding in checked.findings if finding.severity == ERROR]
     return next((advisor.proposals[fix] for fix in fixes if fix in advisor.proposals), None)
 
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from ._archs import show_archs
+from ._core.fix_text import Invocation, render
 from ._model import Finding
 from ._plan.plan import Plan
 from ._resolve.compiler import show
@@ -13,8 +14,8 @@ from ._textfile import Table
 from ._versions import dotted
 
 
-def findings_as_json(findings: list[Finding]) -> list[Table]:
-    return [finding._asdict() for finding in findings]
+def findings_as_json(findings: list[Finding], invocation: Invocation) -> list[Table]:
+    return [{**f._asdict(), "fix": str(render(f.fix, invocation))} for f in findings]
 
 
 def as_json(plan: Plan) -> Table:

@@ -17,6 +17,17 @@ settings.load_profile("seeded")
 CUDABUILD = str(Path(sys.executable).with_name("cudabuild"))
 UV = str(Path(sys.executable).with_name("uv"))
 _PASSED_ON = re.compile(r"(?i)PIP_.*|UV_.*|.*_proxy|SSL_.*|.*_CA_BUNDLE")
+_SHELLS = {
+    "bash": ["/bin/bash"],
+    "zsh": ["/usr/bin/zsh", "-f"],
+    "tcsh": ["/usr/bin/tcsh", "-f"],
+    "fish": ["/usr/bin/fish", "--no-config"],
+}
+_KEEP_ENVIRONMENT = {
+    **dict.fromkeys(("bash", "zsh"), "s=$?; /usr/bin/env -0 > '@LEFT@'; exit $s\n"),
+    "tcsh": "set s=$status; /usr/bin/env -0 > '@LEFT@'; exit $s\n",
+    "fish": "set s $status; /usr/bin/env -0 > '@LEFT@'; exit $s\n",
+}
 
 
 def pytest_sessionstart():
@@ -32,6 +43,7 @@ class Shell:
     def __init__(self, folder):
         self.folder = folder
         self.modulepath = folder / "modulefiles"
+        self.module_command = None
         self.env = {name: v for name, v in os.environ.items() if _PASSED_ON.fullmatch(name)}
         self.env |= {
             "PATH": "/usr/bin:/bin",
@@ -122,6 +134,28 @@ class Shell:
         script = f'eval "$({shlex.join([str(self.module_command), "bash", *words])})"; env -0'
         self.adopt(self.run("bash", "-c", script).stdout)
 
+    def paste(self, fix, into="bash", status=0, cwd=None):
+        """Run a printed fix in a real shell, and keep the environment that it leaves.
+
+        `fix` is a finding from the JSON, or its text. cudabuild writes for another shell than
+        bash when SHELL names it.
+        """
+        line = fix["fix"] if isinstance(fix, dict) else fix
+        left = self.folder / "environment-after-fix"
+        lines = [self._module_function(into), line, _KEEP_ENVIRONMENT[into]]
+        script = tools.write(self.folder / "pasted", "\n".join(lines).replace("@LEFT@", str(left)))
+        done = self.run(*_SHELLS[into], script, status=status, cwd=cwd)
+        self.adopt(left.read_text())
+        return done
+
+    def _module_function(self, shell):
+        if self.module_command is None:
+            return ""
+        return {
+            "tcsh": f"alias module 'eval \"`{self.module_command} tcsh \\!*`\"'",
+            "fish": f"function module; {self.module_command} fish $argv | source; end",
+        }.get(shell, f'module() {{ eval "$({self.module_command} {shell} "$@")"; }}')
+
     def adopt(self, listing):
         self.env = dict(entry.split("=", 1) for entry in listing.split("\0") if entry)
 
@@ -154,6 +188,13 @@ def shell(tmp_path):
 def site(request, shell):
     shell.use_modules(request.param)
     return shell
+
+
+def printed_fix(said, code):
+    """The text after `fix:` of the finding with this code, in cudabuild's output."""
+    match = re.search(rf"\[{code}\]: .*?^  fix: ([^\n]*)", said, re.DOTALL | re.MULTILINE)
+    assert match, said
+    return match[1]
 
 
 def gpu_code(path):

@@ -3,27 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
-import shlex
 
 from .. import _report
+from .._core.shells import Shell
 from .._launch import make_ready
 from .._pipeline import Call, prepare
 from .._plan.plan import make_plan
 from .output import print_json
 from .parser import Parsed
-
-
-def assignment(shell: str, name: str, value: str) -> str:
-    if shell == "csh":
-        return "setenv {} '{}';".format(
-            name, re.sub(r"[!\n]", r"\\\g<0>", value.replace("'", "'\\''"))
-        )
-    if shell == "fish":
-        parts = value.split(":") if name.endswith("PATH") else [value]
-        quoted = ("'" + re.sub(r"[\\']", r"\\\g<0>", part) + "'" for part in parts)
-        return f"set -gx {name} {' '.join(quoted)};"
-    return f"export {name}={shlex.quote(value)};"
 
 
 def env(call: Call, parsed: Parsed) -> int:
@@ -43,13 +30,13 @@ def env(call: Call, parsed: Parsed) -> int:
             {
                 **_report.as_json(plan),
                 "env": exports,
-                "findings": _report.findings_as_json(checked.findings),
+                "findings": _report.findings_as_json(checked.findings, call.console.invocation),
             }
         )
         return 0
     for name, value in exports.items():
         if name.isidentifier():
-            print(assignment(parsed.options.format, name, value))
+            print(Shell(parsed.options.format).set_variable(name, value) + ";")
     # On stderr, since a comment would swallow the rest under `eval $(cudabuild env)`.
     call.console.say("\n  ".join(["the environment is for", *_report.toolchain_lines(plan)]))
     return 0

@@ -19,6 +19,7 @@ from .._pipeline import Call
 from .._plan.arguments import translate_dropped_options
 from .._survey import modules, undo
 from .._survey.command import classify, split_assignments
+from .invocation import describe_invocation
 from .parser import Parsed, parse
 
 _MODULES = {
@@ -83,7 +84,8 @@ def _call(parsed: Parsed, environ: dict[str, str]) -> Call:
     command, implied, notes = translate_dropped_options(classify(words))
     environ = {**implied, **environ, **assigned}
     options = vars(parsed.options)
-    console = Console(Masker(environ), options.get("quiet", False), options.get("verbose", False))
+    quiet, verbose = options.get("quiet", False), options.get("verbose", False)
+    console = Console(Masker(environ), quiet, verbose, describe_invocation(parsed, environ))
     config = _config.load(environ, parsed.flags, cwd)
     for line in (*config.warnings, *notes):
         console.say(line)

@@ -20,9 +20,11 @@ def print_findings(
     call: Call, findings: list[Finding], as_json: bool, when_none: str, more: Table | None = None
 ) -> int:
     """Gives the exit status: 1 with an error among them."""
-    masker = call.console.masker
+    masker, invocation = call.console.masker, call.console.invocation
     if as_json:
-        print_json(masker.data({"findings": findings_as_json(findings), **(more or {})}))
+        print_json(
+            masker.data({"findings": findings_as_json(findings, invocation), **(more or {})})
+        )
     else:
-        print(masker.text("\n".join(map(describe, findings)) or when_none))
+        print(masker.text("\n".join(describe(f, invocation) for f in findings) or when_none))
     return 1 if errors(findings) else 0

@@ -54,7 +54,7 @@ def _dry_run(call: Call, checked: Checked, as_json: bool) -> int:
     plan, masker = make_plan(checked.scope), call.console.masker
     if as_json:
         steps = [{"action": s.action.value, "text": s.text, "command": s.argv} for s in plan.steps]
-        findings = _report.findings_as_json(checked.findings)
+        findings = _report.findings_as_json(checked.findings, call.console.invocation)
         print_json(masker.data({**_report.as_json(plan), "steps": steps, "findings": findings}))
     else:
         print(masker.text("\n".join(_report.dry_run_lines(plan))), flush=True)

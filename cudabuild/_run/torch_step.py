@@ -88,7 +88,7 @@ def _misfit(resolution: Resolution, session: Session) -> list[Finding]:
                 index = f"--extra-index-url {torch_index(cuda.version)}"
                 fix = (
                     finding.fix
-                    if finding.fix.startswith("module")
+                    if str(finding.fix).startswith("module")
                     else f"add {index} and pin a torch that it has"
                 )
                 findings.append(finding._replace(severity=severity, fix=fix))
