@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ._core.origin import Origin, Source
 from ._errors import UserError
 from ._model import Environ
 from ._settings import FIELDS, Settings, convert
@@ -19,7 +20,7 @@ _NOT_SETTINGS = ("SITE_CONFIG", "SHIM", "SHIM_INSIDE", "SHIM_PRINT", "HOOK", "UN
 
 class Config(NamedTuple):
     settings: Settings
-    origins: Mapping[str, str]  # by key, and by `root.NAME`
+    origins: Mapping[str, Origin]  # by key, and by `root.NAME`
     data_dirs: tuple[Path, ...]
     warnings: tuple[str, ...]
 
@@ -30,10 +31,10 @@ def home(environ: Environ) -> Path:
 
 def load(environ: Environ, flags: Mapping[str, object], cwd: Path) -> Config:
     values: dict[str, Any] = {}
-    origins: dict[str, str] = {}
+    origins: dict[str, Origin] = {}
     warnings: list[str] = []
 
-    def put(name: str, value: object, origin: str, base: Path, place: str) -> None:
+    def put(name: str, value: object, origin: Origin, base: Path, place: str) -> None:
         try:
             converted = convert(name, value, str(base))
         except ValueError as error:
@@ -48,12 +49,12 @@ def load(environ: Environ, flags: Mapping[str, object], cwd: Path) -> Config:
 
     folders = []
     for layer, path, table in _files(environ, cwd, warnings):
-        folders += [path.parent] if layer != "project" else []
+        folders += [path.parent] if layer is not Source.PROJECT_FILE else []
         for key, value in check_format(table, path).items():
             name, place = key.replace("-", "_"), place_of(key, path)
             if name not in FIELDS:
                 raise UserError(f"{place}: unknown setting {key}", nearest(name, FIELDS))
-            put(name, value, f"{layer} file {place}", path.parent, place)
+            put(name, value, Origin(layer, place), path.parent, place)
     for variable, text in sorted(environ.items()):
         name = variable[len(_PREFIX) :]
         if not variable.startswith(_PREFIX) or name in _NOT_SETTINGS or not text:
@@ -61,12 +62,12 @@ def load(environ: Environ, flags: Mapping[str, object], cwd: Path) -> Config:
         if name == "ROOT" and "=" not in text:
             continue  # a site's modulefile names our own prefix so
         if name.lower() in FIELDS:
-            put(name.lower(), text, variable, cwd, variable)
+            put(name.lower(), text, Origin(Source.SETTING_VARIABLE, variable), cwd, variable)
         elif hint := _misspelt(name):
             warnings.append(f"{variable} is no setting; {hint}")
     for name, value in flags.items():
         flag = "--" + name.replace("_", "-")
-        put(name, value, flag, cwd, flag)
+        put(name, value, Origin(Source.FLAG, flag), cwd, flag)
     settings = Settings(**values)
     data_dirs = (*folders, *map(Path, settings.data_dir))
     return Config(settings, origins, data_dirs, tuple(warnings))
@@ -80,13 +81,19 @@ def _misspelt(name: str) -> str:
     return f"did you mean {_PREFIX}{close[0].upper()}?" if close else ""
 
 
-def _files(environ: Environ, cwd: Path, warnings: list[str]) -> Iterator[tuple[str, Path, Table]]:
+def _files(
+    environ: Environ, cwd: Path, warnings: list[str]
+) -> Iterator[tuple[Source, Path, Table]]:
     named = environ.get(_PREFIX + "SITE_CONFIG")
     if named:
-        yield "site", Path(named), read_toml(Path(named))
+        yield Source.SITE_FILE, Path(named), read_toml(Path(named))
     user_folder = Path(environ.get("XDG_CONFIG_HOME") or home(environ) / ".config")
-    layers = [] if named else [("site", Path("/etc")), ("site", Path(sys.prefix, "etc"))]
-    for layer, folder in [*layers, ("user", user_folder)]:
+    layers = (
+        []
+        if named
+        else [(Source.SITE_FILE, Path("/etc")), (Source.SITE_FILE, Path(sys.prefix, "etc"))]
+    )
+    for layer, folder in [*layers, (Source.USER_FILE, user_folder)]:
         path = folder / "cudabuild" / "config.toml"
         if os.path.isdir(path.parent):
             yield layer, path, read_toml(path) if os.path.exists(path) else {}
@@ -102,7 +109,11 @@ def _files(environ: Environ, cwd: Path, warnings: list[str]) -> Iterator[tuple[s
             warnings.append(f"{path} is not used: it is not yours, or anyone may write to it")
             continue
         table = read_toml(path)
-        yield "project", path, table if path == own else table.get("tool", {}).get("cudabuild", {})
+        yield (
+            Source.PROJECT_FILE,
+            path,
+            table if path == own else table.get("tool", {}).get("cudabuild", {}),
+        )
         return
 
 

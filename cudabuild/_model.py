@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ._archs import Arch
 from ._core.fix import Fix
+from ._core.origin import Origin
 from ._versions import Version
 
 Environ = Mapping[str, str]
@@ -42,7 +43,7 @@ class Component(NamedTuple):
     name: str
     root: Path
     version: Version
-    origin: str
+    origin: Origin
     rank: Rank
     include: Path
     lib: Path | None
@@ -62,7 +63,7 @@ class Compiler(NamedTuple):
     command: tuple[str, ...]
     family: str  # gcc, clang, nvhpc, cray, intel or unknown
     version: Version
-    origin: str
+    origin: Origin
     chosen_by_user: bool = False
 
 

@@ -24,7 +24,7 @@ def as_json(plan: Plan) -> Table:
         name: {
             "root": str(component.root),
             "version": dotted(component.version),
-            "origin": component.origin,
+            "origin": str(component.origin),
             "include": str(component.include),
             "lib": component.lib and str(component.lib),
         }
@@ -35,7 +35,7 @@ def as_json(plan: Plan) -> Table:
             "path": c.command[0],
             "family": c.family,
             "version": dotted(c.version),
-            "origin": c.origin,
+            "origin": str(c.origin),
         }
         for role, c in (("cc", toolchain.cc), ("cxx", toolchain.cxx))
         if c

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from .. import __version__
+from .._core.origin import DEFAULT
 from .._errors import UserError
 from .._pipeline import Call
 from .._settings import FIELDS
@@ -43,7 +44,7 @@ def config(call: Call, parsed: Parsed) -> int:
     values = {name: getattr(settings, name) for name in FIELDS}
     values |= {"cache_dir": str(call.storage.cache), "state_dir": str(call.storage.state)}
     rows = {
-        name: {"value": value, "origin": origins.get(name, "default")}
+        name: {"value": value, "origin": str(origins.get(name, DEFAULT))}
         for name, value in values.items()
     }
     rows = call.console.masker.data(rows)

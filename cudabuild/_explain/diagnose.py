@@ -206,7 +206,7 @@ def _components(hit: Hit, scope: Scope) -> Iterator[ComponentKind]:
 
 def _how_to_get(kind: ComponentKind, scope: Scope) -> str:
     here = scope.toolchain.components.get(kind.name)
-    if here and (here.origin.startswith("module") or not scope.advisor.propose(kind.name, None)):
+    if here and (here.origin.module or not scope.advisor.propose(kind.name, None)):
         return (
             f"cudabuild ...  # it puts the {kind.title} in {here.root} "
             f"({here.origin}) on the build's paths"

@@ -31,13 +31,13 @@ def choose(situation: Situation, subjects: Sequence[Subject]) -> Jobs:
     memory = max(memory, _LEFT_FOR_PYTHON)
     niceness = _NICENESS if situation.on_login_node else 0
     variable = situation.environ.get("MAX_JOBS", "").strip()
-    origin = situation.config.origins.get("jobs", "")
-    if variable and (not origin or " file " in origin):
+    stated = situation.config.origins.get("jobs")
+    if variable and (stated is None or stated.is_file):
         if not variable.isdecimal() or int(variable) < 1:
             raise UserError(f"MAX_JOBS={variable} is not a number of jobs", "unset MAX_JOBS")
         return Jobs(int(variable), int(variable), memory, "variable MAX_JOBS", True, niceness)
     if settings.jobs:
-        return Jobs(settings.jobs, settings.jobs, memory, origin, True, niceness)
+        return Jobs(settings.jobs, settings.jobs, memory, str(stated), True, niceness)
     slots, source = machine.cores
     if situation.on_login_node and settings.login_jobs < slots:
         slots, source = settings.login_jobs, "the limit for a login node"

@@ -33,7 +33,7 @@ def job_lines(names: Iterable[str], plan: Plan) -> list[str]:
         origins = [c.origin for c in toolchain.components.values() if c.rank is Rank.MODULE]
         origins += [toolchain.cxx.origin] if toolchain.cxx else []
         used = [
-            m.name for m in situation.modules if any(m.name in origin.split() for origin in origins)
+            m.name for m in situation.modules if any(m.name == origin.module for origin in origins)
         ]
         needed = [m.name for m in situation.modules if "MODULEPATH" in m.values or m.name in used]
         lines[:0] = [shlex.join(["module", "load", *needed])] if used else []

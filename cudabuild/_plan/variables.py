@@ -99,7 +99,7 @@ def _unless_the_user_did(
 ) -> Iterator[tuple[str, Variable]]:
     chosen = toolchain.architectures
     if toolchain.cuda and toolchain.cxx:
-        yield "CUDAHOSTCXX", Variable(toolchain.cxx.command[0], toolchain.cxx.origin)
+        yield "CUDAHOSTCXX", Variable(toolchain.cxx.command[0], str(toolchain.cxx.origin))
     if toolchain.cuda and chosen.archs:
         yield "CUDAARCHS", Variable(";".join(a.for_cmake for a in chosen.archs), chosen.origin)
         yield "NVCC_GENCODE", Variable(" ".join(a.gencode for a in chosen.archs), chosen.origin)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._archs import Arch, parse_archs, show_archs
+from .._core.origin import DEFAULT, Source
 from .._errors import UserError
 from .._model import WARNING, Architectures, Finding, Nvcc
 from .._survey import slurm
@@ -32,10 +33,10 @@ def choose(situation: Situation, nvcc: Nvcc | None, findings: list[Finding]) -> 
 
 
 def _stated(situation: Situation) -> Architectures | None:
-    setting, origin = situation.settings.arch, situation.config.origins.get("arch", "")
-    is_site_default = origin.startswith("site") and situation.settings.partition
+    setting, origin = situation.settings.arch, situation.config.origins.get("arch", DEFAULT)
+    is_site_default = origin.source is Source.SITE_FILE and situation.settings.partition
     variable = situation.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
-    if variable not in ("", "native") and (not setting or " file " in origin):
+    if variable not in ("", "native") and (not setting or origin.is_file):
         try:
             archs = parse_archs(variable)
         except ValueError as error:
@@ -43,7 +44,7 @@ def _stated(situation: Situation) -> Architectures | None:
             raise UserError(f"TORCH_CUDA_ARCH_LIST: {error}", fix) from None
         return Architectures(archs, "variable TORCH_CUDA_ARCH_LIST", known=True, stated=True)
     if setting and not is_site_default:
-        return Architectures(parse_archs(setting), origin, known=True, stated=True)
+        return Architectures(parse_archs(setting), str(origin), known=True, stated=True)
     return None
 
 

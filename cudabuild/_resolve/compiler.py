@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 
+from .._core.fix import Fix
+from .._core.origin import Origin, Source
 from .._errors import UserError
 from .._knowledge import table
 from .._model import WARNING, Compiler, Finding, Nvcc, Torch
@@ -79,18 +81,17 @@ def _from_variable(name: str, situation: Situation, findings: list[Finding]) -> 
     value = situation.environ.get(name)
     if not value:
         return None
-    module = situation.hints.setter_of(name)
-    origin = f"module {module} ({name})" if module else f"variable {name}"
+    origin = Origin.of_variable(name, situation.hints.setter_of(name))
     compiler = compilers.identify(value, origin, situation.environ)
     if compiler is None and not situation.stale_modules:
         message = f"{name}={value} is no program, so it is passed over"
-        findings.append(Finding("unusable-variable", WARNING, message, f"unset {name}"))
+        findings.append(Finding("unusable-variable", WARNING, message, Fix.unset(name)))
     return compiler and compiler._replace(chosen_by_user=True)
 
 
 def _default(situation: Situation, *names: str) -> Compiler | None:
     for name in names or ("g++", "c++", "clang++"):
-        compiler = compilers.identify(name, "PATH", situation.environ)
+        compiler = compilers.identify(name, Origin.of_search("PATH"), situation.environ)
         if compiler is None:
             continue
         folder = os.path.dirname(compiler.command[0])
@@ -98,6 +99,7 @@ def _default(situation: Situation, *names: str) -> Compiler | None:
             if folder in map(os.path.normpath, module.values.get("PATH", [])):
                 # A gcc that some other module drags along is nobody's choice.
                 is_choice = re.search(r"gcc|gnu|llvm|clang", module.name, re.I) is not None
-                return compiler._replace(origin=f"module {module.name}", chosen_by_user=is_choice)
+                origin = Origin(Source.MODULE, module.name)
+                return compiler._replace(origin=origin, chosen_by_user=is_choice)
         return compiler
     return None

@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._core.fix import Fix
+from .._core.origin import Origin
 from .._errors import UserError
 from .._knowledge import ComponentKind
 from .._model import WARNING, Component, Finding, Rank
@@ -79,10 +81,10 @@ class Chooser:
         cuda, fetched = self.chosen.get("cuda"), fetched_toolkit(self._situation)
         if kind.name == "cuda" and fetched:
             roots = tuple(map(str, fetched.glob("nvidia/cu*")))
-            return [*hints, Hint(roots, "NVIDIA's compiler wheels", Rank.FETCHED)]
+            return [*hints, Hint(roots, Origin.of_search("NVIDIA's compiler wheels"), Rank.FETCHED)]
         if cuda is None or kind.host:
             return hints
-        own = Hint(tuple(toolkit.companions(cuda)), "the CUDA toolkit", cuda.rank)
+        own = Hint(tuple(toolkit.companions(cuda)), Origin.of_search("the CUDA toolkit"), cuda.rank)
         if kind.in_toolkit:  # parts of two toolkits must not be mixed by accident
             named = [h for h in hints if h.variable or h.rank is Rank.SETTING]
             return [*named, own, *(hint for hint in hints if hint not in named)]
@@ -127,7 +129,7 @@ class Chooser:
         roots = wheel_roots(None, torch)
         prefix = torch.folder.parent.parent.parent.parent
         roots += (str(prefix),) if not roots and os.path.isdir(prefix / "conda-meta") else ()
-        hint = Hint(roots, "torch's own copy", Rank.TARGET)
+        hint = Hint(roots, Origin.of_search("torch's own copy"), Rank.TARGET)
         found = next(filter(None, (situation.files.find(kind, root) for root in roots)), None)
         return _component(kind, found, hint) if found else None
 
@@ -160,5 +162,5 @@ def _passed_over(kind: ComponentKind, hint: Hint) -> Finding:
         WARNING,
         f"{hint.variable}={':'.join(hint.paths)} holds no {kind.title} "
         f"({_expected_files(kind)}), so it is passed over",
-        f"unset {hint.variable}",
+        Fix.unset(hint.variable),
     )

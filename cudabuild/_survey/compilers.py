@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._core.origin import Origin
 from .._model import Compiler, Environ
 from .._storage import Storage, stamp
 from .._versions import numbers
@@ -25,7 +26,7 @@ _BANNERS = (
 _C_FOR_CXX = (("clang++", "clang"), ("g++", "gcc"), ("nvc++", "nvc"), ("c++", "cc"), ("cxx", "cc"))
 
 
-def identify(text: str, origin: str, environ: Environ) -> Compiler | None:
+def identify(text: str, origin: Origin, environ: Environ) -> Compiler | None:
     """From a value such as `ccache g++ -m64`. None if there is no such program."""
     try:
         words = [text] if os.path.isfile(text) else shlex.split(text)
@@ -79,7 +80,7 @@ def other_gccs(environ: Environ) -> Iterator[Compiler]:
         versioned += Path(folder).glob("g++-[0-9]*") if os.access(folder, os.R_OK) else []
     versioned += Path("/opt/rh").glob("gcc-toolset-*/root/usr/bin/g++")
     for path in [*plain, *sorted(versioned, key=lambda p: numbers(str(p)), reverse=True)]:
-        compiler = identify(str(path), "PATH", environ)
+        compiler = identify(str(path), Origin.of_search("PATH"), environ)
         if compiler and compiler.family == "gcc":
             yield compiler
 
@@ -93,6 +94,6 @@ def runtime_folders(compiler: Compiler, environ: Environ, storage: Storage) -> l
         is_own = said.startswith("/") and folder not in SYSTEM_LIBRARY_FOLDERS
         return [folder] if is_own else []
 
-    key = ["libstdc++", compiler, stamp(compiler.command[0]), environ.get("LIBRARY_PATH")]
+    key = ["libstdc++", compiler[:3], stamp(compiler.command[0]), environ.get("LIBRARY_PATH")]
     folders: list[str] = storage.remember(key, question)
     return folders

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._config import Config
+from .._core.origin import Origin, Source
 from .._knowledge import ComponentKind
 from .._model import Environ, Rank, Target, Torch
 from .._versions import numbers
@@ -25,7 +26,7 @@ _PLACE_WORDS = "HOME|PATH|ROOT|DIR|BASE|PREFIX|INSTALL|TOOLKIT|INCLUDES?|INC|LIB
 
 class Hint(NamedTuple):
     paths: tuple[str, ...]
-    origin: str
+    origin: Origin
     rank: Rank
     variable: str = ""  # set where the variable claims to name this very component
 
@@ -62,9 +63,10 @@ class Hints:
 
     def _from_settings(self, kind: ComponentKind) -> Iterator[Hint]:
         root = self._config.settings.root.get(kind.name)
-        origin = self._config.origins.get(f"root.{kind.name}", "")
         if root:  # what a site states for everyone yields to what one user loads
-            yield Hint((root,), origin, Rank.SEARCH_PATH if origin[:4] == "site" else Rank.SETTING)
+            origin = self._config.origins[f"root.{kind.name}"]
+            is_sites = origin.source is Source.SITE_FILE
+            yield Hint((root,), origin, Rank.SEARCH_PATH if is_sites else Rank.SETTING)
 
     def _from_variables(self, kind: ComponentKind) -> Iterator[Hint]:
         aliases = kind.aliases or (kind.name.upper(),)
@@ -78,7 +80,7 @@ class Hints:
         together: list[Hint] = []
         for name in dict.fromkeys([*filter(self._environ.get, first), *named]):
             module = self.setter_of(name)
-            origin = f"module {module} ({name})" if module else f"variable {name}"
+            origin = Origin.of_variable(name, module)
             paths = tuple(
                 os.path.abspath(os.path.expanduser(p)) for p in entries(name, self._environ)
             )
@@ -98,17 +100,25 @@ class Hints:
                 for path in values
                 if path.startswith("/") and path in environ.get(name, "")
             )
-            yield Hint(tuple(dict.fromkeys(given)), f"module {module.name}", Rank.MODULE)
+            yield Hint(tuple(dict.fromkeys(given)), Origin(Source.MODULE, module.name), Rank.MODULE)
         for name in ("NVHPC_ROOT", *_SEARCH_VARIABLES):
-            yield Hint(tuple(entries(name, environ)), f"variable {name}", Rank.SEARCH_PATH)
+            yield Hint(tuple(entries(name, environ)), Origin.of_variable(name), Rank.SEARCH_PATH)
         prefixes = [str(target.prefix), str(target.base_prefix)] if target else []
         conda = [prefix for prefix in prefixes if os.path.isdir(f"{prefix}/conda-meta")]
         conda += entries("CONDA_PREFIX", environ)
-        yield Hint(tuple(conda), "the conda environment", Rank.TARGET)
-        yield Hint(wheel_roots(target, torch), "NVIDIA's wheels in the target", Rank.TARGET)
+        yield Hint(tuple(conda), Origin.of_search("the conda environment"), Rank.TARGET)
+        yield Hint(
+            wheel_roots(target, torch),
+            Origin.of_search("NVIDIA's wheels in the target"),
+            Rank.TARGET,
+        )
         on_path = [path for path in entries("PATH", environ) if path.startswith("/")]
-        yield Hint(tuple(filter(_may_hold_toolkit, on_path)), "PATH", Rank.PATH)
-        yield Hint(tuple(self._system_folders(on_path, torch)), "a system folder", Rank.SYSTEM)
+        yield Hint(tuple(filter(_may_hold_toolkit, on_path)), Origin.of_search("PATH"), Rank.PATH)
+        yield Hint(
+            tuple(self._system_folders(on_path, torch)),
+            Origin.of_search("a system folder"),
+            Rank.SYSTEM,
+        )
 
     def _system_folders(self, on_path: list[str], torch: Torch | None) -> Iterator[str]:
         for path in on_path:  # a toolkit in PREFIX/usr/local has its companions in PREFIX/usr
