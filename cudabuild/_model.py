@@ -77,7 +77,12 @@ class Torch(NamedTuple):
     least_gcc: int
     cxx11_abi: bool | None
     architectures: tuple[int, ...]
-    from_wheel: bool
+    is_official: bool  # a release that PyTorch built itself
+    accepted_archs: tuple[Arch, ...]  # by its extension builder; empty if that could not be read
+    generations: Mapping[str, str]  # its names for architectures, in lower case
+
+    def accepts(self, arch: Arch) -> bool:
+        return not self.accepted_archs or arch._replace(ptx=False) in self.accepted_archs
 
     @property
     def identity(self) -> str:
@@ -102,6 +107,19 @@ class Architectures(NamedTuple):
     origin: str
     known: bool  # these are the GPUs that it will run on, so code for others is of no use
     stated: bool = False
+    found_gpus: tuple[Arch, ...] = ()  # `archs` has older code for those that nvcc does not know
+    in_torchs_terms: tuple[Arch, ...] = ()  # `archs`, with the nearest for what torch would refuse
+    is_users_torch_list: bool = False  # from TORCH_CUDA_ARCH_LIST, which we then leave as it is
+
+    @property
+    def gpus(self) -> tuple[Arch, ...]:
+        """The GPUs that the result has to run on."""
+        return self.found_gpus or self.archs
+
+    @property
+    def torch_list(self) -> tuple[Arch, ...]:
+        """What TORCH_CUDA_ARCH_LIST is set to."""
+        return self.archs if self.is_users_torch_list else self.in_torchs_terms or self.archs
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ._archs import parse_archs
+from ._archs import Arch, parse_archs
 from ._errors import UserError
 from ._knowledge import DATA as SHIPPED
 from ._knowledge import added_files
@@ -19,7 +19,7 @@ from ._textfile import Table, check_table, place_of
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NESTED: dict[str, dict[str, type]] = {
-    "archs": {"variable": str, "supported": list, "least": str},
+    "archs": {"variable": str, "supported": list, "least": str, "instead": dict, "leave_out": dict},
     "prebuilt": {"force": str, "glibc": str, "torch": list, "cuda": list, "machines": list},
     "merge": {"files": str, "apart": list, "reads": list, "digests": list, "unless": list},
     "expect": {"file": str, "when": str, "unless_off": str, "gpu": bool},
@@ -60,6 +60,11 @@ class Recipe(NamedTuple):
 
     def compiles(self, environ: Environ) -> bool:
         return not self.compiles_when or any(is_on(name, environ) for name in self.compiles_when)
+
+    def own_archs(self, buildable: Sequence[int] = ()) -> list[Arch]:
+        """The architectures that it has code for, as far as an nvcc knows them (`buildable`)."""
+        supported = parse_archs(" ".join(map(str, self.archs.get("supported", []))))
+        return [arch for arch in supported if not buildable or arch.number in buildable]
 
     def components(self, environ: Environ) -> tuple[str, ...]:
         always = self.needs if self.compiles(environ) else ()
@@ -166,9 +171,19 @@ def _checked_keys(
             if not all(isinstance(item, wanted) for item in items):
                 fix = "put each value in quotes"
                 raise UserError(f"{place_of(key, path)}: {key} holds a wrong kind of value", fix)
+    _check_archs(entry.get("archs", {}), path)
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
+
+
+def _check_archs(archs: Table, path: Path) -> None:
+    instead, leave_out = archs.get("instead", {}), archs.get("leave_out", {})
     try:
-        archs = entry.get("archs", {})
         parse_archs(" ".join(map(str, [archs.get("least", ""), *archs.get("supported", [])])))
+        for value in (*instead.values(), *leave_out.values()):
+            if not isinstance(value, str):
+                raise ValueError(f"{value!r} should be a string, and its key be written as 90")
+        for name in (*instead, *instead.values(), *leave_out):
+            if len(parse_archs(name)) != 1:
+                raise ValueError(f"{name!r} is not one GPU architecture")
     except ValueError as error:
         raise UserError(f"{place_of('archs', path)}: {error}", "mend that value") from None
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}

@@ -97,6 +97,8 @@ def test_a_release_replaces_any_key(tmp_path, key):
         ('least_cuda = "12"', "does not say which releases"),
         ('versions = "<2"\nleast_cuda = 12', "least_cuda is 12"),
         ('versions = "<2"\nprebuilt = { glibc = "2.31" }', "force is missing"),
+        ('versions = "<2"\narchs.instead = { 9.0 = "90a" }', "written as 90"),
+        ('versions = "<2"\narchs.leave_out = { Ampere = "A" }', "not one GPU architecture"),
         ('version = "<2"', "did you mean versions?"),
     ],
 )

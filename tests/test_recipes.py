@@ -6,6 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cudabuild._archs import Arch, parse_archs
+from cudabuild._recipes import Recipes
+from cudabuild._survey.installed import distributions
+from cudabuild._survey.subjects import recipe_for_installed
 
 
 @pytest.fixture
@@ -94,13 +97,55 @@ def test_every_spelling_of_an_architecture_reads_back(numbers, separator, ptx):
     ] == sorted(numbers)
 
 
-def test_tensorflow_gets_both_spellings(plan, shell):
-    for name in ("configure.py", "tensorflow/core/BUILD", "WORKSPACE"):
+def test_a_recipe_for_bazel_gets_folders_that_have_lib(plan, shell):
+    recipe = """name = "mine"
+markers = ["WORKSPACE"]
+torch = false
+[variables]
+CAPABILITIES = "{archs.bazel}"
+LOCAL_CUDNN_PATH = "{cudnn.prefix}"
+"""
+    tools.write(shell.folder / "home/.config/cudabuild/recipes/mine.toml", recipe)
+    tools.write(shell.folder / "WORKSPACE")
+    for lib in ("lib", "lib64"):
+        root = tools.cudnn(shell.folder / f"with-{lib}", lib=lib)
+        env = plan("--arch=80,90+PTX", "bazel", "build", CUDNN_ROOT=root)["env"]
+        assert env["LOCAL_CUDNN_PATH"] == (str(root) if lib == "lib" else env["CUDA_HOME"])
+    assert env["CAPABILITIES"] == "sm_80,compute_90"
+
+
+@pytest.mark.parametrize(
+    "command", ["bazel build", "python build/build.py build --wheels=jaxlib", "pip install -e ."]
+)
+def test_a_bazel_tree_is_not_refused_for_want_of_cuda(shell, command):
+    shell.venv(torch=False)
+    for name in ("jaxlib/kernel.cu", "build/build.py", "WORKSPACE", "setup.py"):
         tools.write(shell.folder / name)
-    env = plan("--arch=80,90+PTX", "bazel", "build")["env"]
-    assert env["TF_CUDA_PATHS"] == env["LOCAL_CUDA_PATH"] == env["CUDA_HOME"]
-    assert env["HERMETIC_CUDA_COMPUTE_CAPABILITIES"] == "sm_80,compute_90"
-    assert (env["TF_CUDA_VERSION"], env["TF_CUDNN_VERSION"]) == ("13.0", "9")
+    result = shell.json("run", "--dry-run", *command.split())
+    assert [f["code"] for f in result["findings"] if f["severity"] == "error"] == []
+    assert not [name for name in result["env"] if name.startswith(("HERMETIC", "TF_", "LOCAL_"))]
+
+
+def test_mamba_from_git_compiles_only_on_request(tmp_path):
+    tools.write(tmp_path / "setup.py", "getenv('MAMBA_SKIP_CUDA_BUILD')")
+    metadata = tools.write(tmp_path / "site/mamba_ssm-2.3.2.post1.dist-info/METADATA")
+
+    def both():
+        installed, recipes = distributions([tmp_path / "site"])["mamba-ssm"], Recipes([])
+        source = recipes.for_tree(tmp_path, "mamba-ssm", "2.3.2.post1")
+        assert source == recipe_for_installed(installed, recipes)
+        return source.components({}), [expected.get("when") for expected in source.expect]
+
+    assert both() == (("cuda",), [None])
+    tools.write(tmp_path / "setup.py", "getenv('MAMBA_KEEP_CUDA_BUILD')")
+    tools.write(metadata, "Name: mamba_ssm\n\nMAMBA_KEEP_CUDA_BUILD=TRUE pip install mamba-ssm")
+    assert both() == ((), ["MAMBA_KEEP_CUDA_BUILD"])
+
+
+def test_transformer_engines_repository_needs_cuda_12_1(tmp_path):
+    assert Recipes([]).for_tree(tmp_path, "transformer-engine").least_cuda == "12.0"
+    tools.write(tmp_path / "transformer_engine/common/CMakeLists.txt", "if (V VERSION_LESS 12.1)")
+    assert Recipes([]).for_tree(tmp_path, "transformer-engine").least_cuda == "12.1"
 
 
 def test_psm2_gets_the_driver_headers_on_makes_command_line(plan, shell):

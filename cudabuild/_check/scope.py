@@ -6,11 +6,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .._archs import Arch
 from .._knowledge import table
 from .._model import ERROR, WARNING, Toolchain
 from .._recipes import Recipe
 from .._survey.situation import Situation
 from .._survey.subjects import Subject
+from .._survey.toolkit import by_toolkit
 from .._versions import Version, dotted, numbers
 from .advice import Advisor
 
@@ -44,17 +46,30 @@ class Scope:
         )
 
     def install_torch_for(self, cuda: Version) -> str:
-        return self.pip_install("--force-reinstall", "torch", "--index-url", torch_index(cuda))
+        return self.pip_install(
+            "--force-reinstall",
+            "torch",
+            "--index-url",
+            torch_index(cuda, self.toolchain.architectures.gpus),
+        )
 
     def load_cuda(self, wanted: Version, otherwise: str = "") -> str:
         conda = f"conda install -c conda-forge cuda-toolkit={dotted(wanted)}"
         return self.advisor.fix("cuda", otherwise or conda, lambda v: v[:1] == wanted[:1], wanted)
 
 
-def torch_index(cuda: Version) -> str:
+def torch_index(cuda: Version, gpus: Sequence[Arch]) -> str:
+    """The index of the newest torch that a toolkit can build for, and that runs on `gpus`."""
     known = table("compatibility")["torch"]
     versions = [numbers(version) for version in known["indexes"]]
     same_major = [version for version in versions if version[:1] == cuda[:1]] or versions[-1:]
-    chosen = max((version for version in same_major if version <= cuda), default=same_major[0])
+
+    def preference(version: Version) -> tuple[bool, bool, Version]:
+        newest = max(by_toolkit("architectures", version))
+        has_code = all(gpu.number // 10 <= newest // 10 for gpu in gpus)
+        return has_code, dotted(version) in known["current"], version
+
+    usable = [version for version in same_major if version <= cuda]
+    chosen = max(usable, key=preference, default=same_major[0])
     url: str = known["index_url"].format("".join(map(str, chosen)))
     return url

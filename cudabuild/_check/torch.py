@@ -16,7 +16,11 @@ def check(scope: Scope) -> Iterator[Finding]:
     if not scope.uses_torch:
         return
     names = ", ".join(subject.name for subject in scope.subjects if subject.uses_torch)
-    index = ["--index-url", torch_index(cuda.version)] if cuda else []
+    index = (
+        ["--index-url", torch_index(cuda.version, scope.toolchain.architectures.gpus)]
+        if cuda
+        else []
+    )
     if torch is None:
         message = f"{names} is built against torch, and the target Python has none"
         yield Finding("no-torch", ERROR, message, scope.pip_install("torch", *index))

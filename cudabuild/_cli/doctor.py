@@ -21,7 +21,11 @@ def doctor(call: Call, parsed: Parsed) -> int:
     plan, situation, toolchain = make_plan(scope), scope.situation, scope.toolchain
     more: list[Finding] = []
     if situation.torch is None and not call.packages:
-        index = ["--index-url", torch_index(toolchain.cuda.version)] if toolchain.cuda else []
+        index = (
+            ["--index-url", torch_index(toolchain.cuda.version, toolchain.architectures.gpus)]
+            if toolchain.cuda
+            else []
+        )
         message = "the target Python has no torch, which most extensions are built against"
         more.append(Finding("no-torch", WARNING, message, scope.pip_install("torch", *index)))
     cuda = (

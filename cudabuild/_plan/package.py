@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from .._archs import Arch, parse_archs, uncovered
+from .._check.prebuilt import why_no_download
 from .._knowledge import table
 from .._model import Toolchain
 from .._recipes import Recipe, is_on
 from .._survey.situation import Situation
 from .._survey.subjects import Subject
-from .._versions import dotted, numbers
+from . import package_archs
 from .variables import Variable, fill
 from .view import View
 
@@ -35,46 +34,14 @@ def variables(
         found |= dict.fromkeys(subject.source.download_switches, unvetted)
     if recipe:
         reason = f"the recipe for {recipe.name}"
-        values = fill(recipe.variables, situation, toolchain, view)
+        values = fill(recipe.variables, situation, toolchain, view, [subject])
         found |= {name: Variable(value, reason) for name, value in values.items()}
-        found |= dict(_own_architectures(recipe, toolchain))
-        objection = "its download failed" if must_compile else misfit(recipe, situation, toolchain)
+        found |= package_archs.variables(recipe, toolchain, situation.settings.narrow_archs)
+        objection = "its download failed" if must_compile else why_no_download(recipe, situation)
         if recipe.prebuilt and objection:
             found[recipe.prebuilt["force"]] = Variable("TRUE", f"no prebuilt wheel: {objection}")
-    return {name: variable for name, variable in found.items() if not environ.get(name)}
-
-
-def _own_architectures(recipe: Recipe, toolchain: Toolchain) -> Iterator[tuple[str, Variable]]:
-    chosen = toolchain.architectures
-    archs: list[Arch] = list(chosen.archs)
-    supported = parse_archs(" ".join(recipe.archs.get("supported", [])))
-    if supported:  # the newest of the package's own that each GPU runs
-        runnable = [
-            [s for s in supported if not uncovered([a], [f"sm_{s.compact}"])] for a in archs
-        ]
-        archs = sorted({choices[-1] for choices in runnable if choices})
-    if archs and "variable" in recipe.archs:
-        value = ";".join(dict.fromkeys(str(arch.number) for arch in archs))
-        yield recipe.archs["variable"], Variable(value, chosen.origin)
-
-
-def misfit(recipe: Recipe, situation: Situation, toolchain: Toolchain) -> str:
-    """Why the wheel that a package would download does not fit here; empty if it does."""
-    offered, torch = recipe.prebuilt, situation.torch
-    glibc = numbers(os.confstr("CS_GNU_LIBC_VERSION") or "")
-    if torch is None or dotted(numbers(torch.version)[:2]) not in offered.get("torch", []):
-        return "none is known for this torch"
-    if not torch.from_wheel or "a0" in torch.version or "dev" in torch.version:
-        return "this torch is no official wheel, so its ABI may differ"
-    if not set(torch.cuda[:1]) <= set(offered.get("cuda", torch.cuda[:1])):
-        return "none is made for this CUDA"
-    if os.uname().machine not in offered.get("machines", [os.uname().machine]):
-        return "none is made for this processor"
-    if glibc < numbers(offered.get("glibc", "")):
-        return f"it needs glibc {offered['glibc']}, and this is {dotted(glibc)}"
-    if situation.request.has("--no-index", "--offline") or is_on("PIP_NO_INDEX", situation.environ):
-        return "this install is offline"
-    return ""
+    found = {name: variable for name, variable in found.items() if not environ.get(name)}
+    return found | (package_archs.torch_variable(recipe, toolchain) if recipe else {})
 
 
 def build_requirements(subject: Subject) -> list[str]:

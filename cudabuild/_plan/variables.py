@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._archs import Arch
 from .._model import Component, Toolchain
 from .._storage import digest
 from .._survey.command import Kind
 from .._survey.programs import entries
 from .._survey.situation import Situation
+from .._survey.subjects import Subject
 from .._versions import dotted
 from .jobs import Jobs
+from .jobs import choose as choose_jobs
 from .view import View
 from .view_layout import HOST_INCLUDE
 
@@ -37,6 +40,13 @@ def prefix_of(component: Component, situation: Situation, view: View) -> Path:
     return root if (is_classic and not is_ours) or kind.host else view.folder
 
 
+def _prefix_with_lib(component: Component, situation: Situation, view: View) -> Path:
+    """As `prefix_of`, but lib64 will not do: Bazel's rules_ml_toolchain looks in lib only."""
+    kind, prefix = situation.kinds[component.name], prefix_of(component, situation, view)
+    is_usual = component.name == "cuda" or kind.host or not kind.library
+    return prefix if is_usual or (prefix / f"lib/lib{kind.library}.so").exists() else view.folder
+
+
 def for_toolchain(
     situation: Situation, toolchain: Toolchain, view: View, jobs: Jobs
 ) -> dict[str, Variable]:
@@ -56,7 +66,7 @@ def for_toolchain(
     variables["MAX_JOBS"] = Variable(str(jobs.safe), jobs.origin)
     chosen = toolchain.architectures
     if toolchain.cuda and chosen.archs:
-        listed = ";".join(arch.for_torch for arch in chosen.archs)
+        listed = ";".join(arch.for_torch for arch in chosen.torch_list)
         variables["TORCH_CUDA_ARCH_LIST"] = Variable(listed, chosen.origin)
     defaults = _unless_the_user_did(situation, toolchain, view, jobs)
     variables |= {name: variable for name, variable in defaults if not environ.get(name)}
@@ -137,20 +147,26 @@ def _optimisation_flags(situation: Situation) -> Iterator[tuple[str, Variable]]:
 
 
 def fill(
-    templates: Mapping[str, str], situation: Situation, toolchain: Toolchain, view: View
+    templates: Mapping[str, str],
+    situation: Situation,
+    toolchain: Toolchain,
+    view: View,
+    subjects: Sequence[Subject] = (),
 ) -> dict[str, str]:
     """Fill in {cuda.root} and the like. A value that names a missing part is left out."""
     archs = toolchain.architectures.archs
     known = {
         "view": str(view.folder),
         "archs.bazel": ",".join(f"{'compute' if a.ptx else 'sm'}_{a.compact}" for a in archs),
-        "archs.torch": ";".join(arch.for_torch for arch in archs),
+        "archs.torch": ";".join(arch.for_torch for arch in toolchain.architectures.torch_list),
         "archs.plain": ";".join(map(str, archs)),
+        "archs.numbers": ";".join(dict.fromkeys(str(Arch(arch.number)) for arch in archs)),
+        "jobs.count": str(choose_jobs(situation, subjects).safe),
     }
     known |= {"cc.path": toolchain.cc.command[0]} if toolchain.cc else {}
     for name, component in toolchain.components.items() if templates else ():
         known[f"{name}.root"] = str(component.root)
-        known[f"{name}.prefix"] = str(prefix_of(component, situation, view))
+        known[f"{name}.prefix"] = str(_prefix_with_lib(component, situation, view))
         known[f"{name}.include"] = str(component.include)
         known |= {f"{name}.lib": str(component.lib)} if component.lib else {}
         known[f"{name}.version"] = dotted(component.version)

@@ -17,6 +17,7 @@ from .request import Wanted
 from .situation import Situation
 from .source import Source
 
+_BAZEL_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel")
 _NUMBERED_LOCATION = re.compile(
     r"@v?(?P<tag>\d+\.[\w.]+)$|[-/]v?(?P<archive>\d+\.[\w.+]+?)\.(?:tar\.\w+|tgz|zip)$"
 )
@@ -76,7 +77,12 @@ def recipe_for_wanted(item: Wanted, recipes: Recipes) -> Recipe | None:
     numbered = _NUMBERED_LOCATION.search(item.location.partition("#")[0])
     if numbered:
         return recipes.named(name, numbered["tag"] or numbered["archive"])
-    return recipes.for_requirement(name, item.specifier)
+    recipe = recipes.for_requirement(name, item.specifier)
+    if recipe and item.location:
+        # Which GPUs a branch has code for is known only once its files are here.
+        archs = {key: value for key, value in recipe.archs.items() if key != "supported"}
+        return recipe._replace(archs=archs)
+    return recipe
 
 
 def recipe_for_installed(distribution: Distribution, recipes: Recipes) -> Recipe | None:
@@ -124,6 +130,9 @@ def _as_native(subject: Subject, situation: Situation) -> Subject:
         return Subject(subject.name, None, None, False, ("cuda",))
     if source is None or subject.recipe or command.verb.endswith("sh"):
         return subject
+    is_bazel_tree = any((source.folder / name).is_file() for name in _BAZEL_FILES)
+    if is_bazel_tree and command.verb.startswith(("bazel", "build.py", "configure")):
+        return subject._replace(uses_torch=False, needs=())  # Bazel may fetch a toolkit itself
     # A CMake project may look for Torch only on request, or take a libtorch of its own.
     uses_torch = source.uses_torch and "cmake" in command.verb and situation.torch is not None
     return subject._replace(uses_torch=uses_torch, needs=("cuda",) * source.has_cuda)

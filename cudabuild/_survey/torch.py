@@ -6,6 +6,7 @@ import mmap
 import re
 from pathlib import Path
 
+from .._archs import Arch, parse_archs
 from .._model import Target, Torch
 from .._storage import Storage, stamp
 from .._textfile import peek
@@ -14,6 +15,9 @@ from .installed import distributions
 
 _FIRST_WITH_NEW_ABI_ONLY = (2, 7)
 _FIRST_TO_NEED_GCC_9 = (2, 3)  # where c10/util/C++17.h does not say
+_ARCH = r"[1-9]\d?\.\d[af]?"
+_QUOTED_ARCH = rf"""['"]({_ARCH})['"]"""
+_NAMED_ARCHS = rf"""['"]([\w+]+)['"], *['"]({_ARCH}(?:\+PTX|;{_ARCH})*)['"]"""
 
 
 def find(target: Target, storage: Storage) -> Torch | None:
@@ -25,6 +29,7 @@ def find(target: Target, storage: Storage) -> Torch | None:
     version = values.get("__version__", "0")
     distribution = distributions([folder.parent]).get("torch")
     bindings = folder / "lib/libtorch_python.so"
+    builder = peek(folder / "utils/cpp_extension.py")
     gcc = re.search(r"We need GCC (\d+)", peek(folder / "include/c10/util/C++17.h"))
     return Torch(
         folder=folder,
@@ -32,17 +37,37 @@ def find(target: Target, storage: Storage) -> Torch | None:
         pin=distribution.version if distribution else "",
         cuda=numbers(values.get("cuda", ""))[:2],
         git_version=values.get("git_version", ""),
-        standard=_standard(folder),
+        standard=_standard(folder, builder),
         least_gcc=int(gcc[1]) if gcc else 9 * (numbers(version) >= _FIRST_TO_NEED_GCC_9),
         cxx11_abi=_abi(folder, version),
         architectures=tuple(storage.remember(["torch", stamp(bindings)], lambda: _archs(bindings))),
-        from_wheel=bool(distribution and "manylinux" in peek(distribution.info / "WHEEL")),
+        is_official=bool(distribution and _is_official(version, peek(distribution.info / "WHEEL"))),
+        accepted_archs=_accepted_archs(builder),
+        generations=_generations(builder),
     )
 
 
-def _standard(folder: Path) -> int:
+def _is_official(version: str, wheel_file: str) -> bool:
+    """Up to 2.6, PyTorch's wheels are tagged linux_x86_64 inside; their +cu124 tells them."""
+    release = re.fullmatch(r"[\d.]+(\+cu\d+|\+cpu)?", version)
+    return bool(release and wheel_file and (release[1] or "manylinux" in wheel_file))
+
+
+def _accepted_archs(builder: str) -> tuple[Arch, ...]:
+    """The list in _get_cuda_arch_flags, beyond which torch raises "Unknown CUDA arch"."""
+    listed = re.search(r"\bsupported_arches = \[([^\]]*)\]", builder)
+    return parse_archs(" ".join(re.findall(_QUOTED_ARCH, listed[1]))) if listed else ()
+
+
+def _generations(builder: str) -> dict[str, str]:
+    table = re.search(r"\bnamed_arches = [^\[]*\[([^\]]*)\]", builder)
+    pairs = re.findall(_NAMED_ARCHS, table[1]) if table else []
+    return {name.lower(): archs for name, archs in pairs}
+
+
+def _standard(folder: Path, builder: str) -> int:
     """The standard that torch's own extension builder passes."""
-    passed = re.findall(r"'-std=c\+\+(\d\d)'", peek(folder / "utils/cpp_extension.py"))
+    passed = re.findall(r"'-std=c\+\+(\d\d)'", builder)
     demanded = re.findall(r"#error C\+\+(\d\d) or later", peek(folder / "include/ATen/ATen.h"))
     return int(max(demanded) if demanded else min(passed, default="17"))
 
