@@ -85,7 +85,8 @@ def _misfit(resolution: Resolution, session: Session) -> list[Finding]:
     if built_for and cuda:
         for finding in mismatch(scope, f"{resolution.version}, about to be installed,", built_for):
             if finding.severity == ERROR:
-                index = f"--extra-index-url {torch_index(cuda.version, scope.toolchain.architectures.gpus)}"
+                gpus = scope.toolchain.architectures.gpus
+                index = f"--extra-index-url {torch_index(cuda.version, gpus)}"
                 fix = (
                     finding.fix
                     if str(finding.fix).startswith("module")
