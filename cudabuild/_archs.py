@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from ._shim.gencode import runs_on
+from ._runtime.rewrite.gencode import runs_on
 
 _SPELLING = re.compile(
     r"(sm_?|compute_?)?([1-9][0-9]?)\.?([0-9])([af]?)(\+ptx|-virtual|-real)?", re.IGNORECASE

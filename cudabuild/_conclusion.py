@@ -6,9 +6,9 @@ import contextlib
 
 from . import _report
 from ._check.all import apply_overrides
+from ._compile.progress import show_duration
 from ._model import ERROR, WARNING, Finding
 from ._run import caches
-from ._run.monitor import show_duration
 from ._run.session import Session
 from ._storage import try_write_json
 from ._survey.command import Kind
@@ -17,14 +17,15 @@ from ._versions import parse_size, show_size
 
 def summarise(session: Session, seconds: float) -> list[Finding]:
     """Say what was changed and compiled. Gives the warnings that only a finished build can."""
-    tally, scheduler, situation = session.tally, session.scheduler, session.plan.scope.situation
+    tally, situation = session.tally, session.plan.scope.situation
+    admission, remote = session.compiles.admission, session.compiles.remote_compiles
     for line in tally.summary_of_changes():
         session.console.say(line)
     if tally.compiled or tally.cached:
         parts = [f"{tally.compiled} compiled", f"{tally.cached} from the cache"]
-        parts += [f"{len(files)} on {node}" for node, files in session.remote_compiles.items()]
-        parts += [f"{scheduler.retries} retried"] * bool(scheduler.retries)
-        parts += [f"at most {show_size(scheduler.peak)} each"] * bool(scheduler.peak)
+        parts += [f"{len(files)} on {node}" for node, files in remote.items()]
+        parts += [f"{admission.retries} retried"] * bool(admission.retries)
+        parts += [f"at most {show_size(admission.peak)} each"] * bool(admission.peak)
         session.console.say(f"{', '.join(parts)}, in {show_duration(seconds)}")
     if tally.compiled:
         _mention_ccache(session)
@@ -46,7 +47,7 @@ def _mention_ccache(session: Session) -> None:
     situation = session.plan.scope.situation
     said = situation.storage.cache / "said-no-ccache.json"
     is_wanted = situation.settings.object_cache and not situation.environ.get("CCACHE_DISABLE")
-    if is_wanted and "ccache" not in session.plan.shim and not said.exists():
+    if is_wanted and not session.plan.shim.ccache and not said.exists():
         session.console.say("there is no ccache to reuse objects; `cudabuild cache setup` gets one")
         try_write_json(said, {"format": 1})
 
@@ -76,7 +77,7 @@ def save_record(
     timings = {
         "total": round(seconds, 2),
         "steps": session.timings,
-        "files": session.scheduler.seconds,
+        "files": session.compiles.admission.seconds,
     }
     session.record.save(
         {
@@ -85,13 +86,13 @@ def save_record(
             "status": status,
             **_report.as_json(session.plan),
             "levers": _report.levers(session.plan),
-            "changes": dict(tally.changes),
+            "changes": tally.counts_of_changes(),
             "messages": session.console.said,
             "findings": _report.findings_as_json(findings, session.console.invocation),
             "timings": timings,
             "compiled": tally.compiled,
             "cached": tally.cached,
             "wheels_reused": tally.wheels_reused,
-            "remote": session.remote_compiles,
+            "remote": session.compiles.remote_compiles,
         }
     )

@@ -12,7 +12,7 @@ from ._errors import not_runnable
 from ._plan import view
 from ._plan.plan import Plan
 from ._run.jit_locks import remove_dead_locks
-from ._shim.process import process_identity
+from ._runtime.execute.process import process_identity
 
 
 def make_ready(plan: Plan, console: Console) -> None:
@@ -31,7 +31,8 @@ def launch(plan: Plan, console: Console) -> NoReturn:
     argv = plan.steps[-1].argv
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
+    shim = plan.shim.replace(owner=process_identity(os.getpid()))
     try:
-        os.execvpe(argv[0], argv, plan.environment(owner=process_identity(os.getpid())))
+        os.execvpe(argv[0], argv, plan.environment(shim))
     except OSError as error:
         raise not_runnable(argv[0], error) from None

@@ -80,7 +80,7 @@ def toolchain_lines(plan: Plan) -> Iterator[str]:
 def levers(plan: Plan) -> dict[str, bool]:
     settings = plan.scope.situation.settings
     names = ("drop_debug", "pch", "merge", "wheel_cache", "admission")
-    state = {"narrow_archs": bool(plan.shim["narrow"]), "object_cache": "ccache" in plan.shim}
+    state = {"narrow_archs": bool(plan.shim.narrow), "object_cache": bool(plan.shim.ccache)}
     return state | {name: getattr(settings, name) for name in names}
 
 

@@ -7,9 +7,9 @@ import pytest
 import tools
 from tools import write
 
+from cudabuild._compile.precompiling import opening_includes
 from cudabuild._plan.package import merge_digest
 from cudabuild._recipes import Recipe
-from cudabuild._shim.pch import opening_includes
 
 SETUP = """from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension

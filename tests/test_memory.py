@@ -6,45 +6,48 @@ import pytest
 import tools
 from tools import write
 
-from cudabuild._run.scheduler import Scheduler, Ticket
+from cudabuild._compile.admission import Admission, Ticket
+from cudabuild._compile.memory import compile_memory, largest_compile_memory
+from cudabuild._runtime.protocol import Finished, UnitSummary
 from cudabuild._survey import machine
 from cudabuild._versions import GIB
 
 
 def ticket(name, threads=1):
-    return Ticket(
-        {
-            "package": "p",
-            "file": name,
-            "cuda": True,
-            "torch": True,
-            "threads": threads,
-            "portable": True,
-        }
-    )
+    kind = {"cuda": True, "torch": True, "native": False, "portable": True}
+    return Ticket(UnitSummary(package="p", file=name, threads=threads, **kind))
+
+
+def success(peak):
+    return Finished(status=0, killed=False, peak=peak, seconds=1)
+
+
+def test_a_recipes_memory_holds_for_cuda_files_only():
+    assert [compile_memory(6), compile_memory(6, is_cuda=False)] == [6 * GIB, 2 * GIB]
+    assert [largest_compile_memory(gibs) // GIB for gibs in ([], [0, 1], [4, 6])] == [3, 3, 6]
 
 
 def test_compiles_wait_for_memory_and_peaks_are_learned(tmp_path):
-    scheduler = Scheduler(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True)
+    admission = Admission(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True)
     first, second = ticket("a"), ticket("b")
-    scheduler.admit(first)
-    waiter = threading.Thread(target=scheduler.admit, args=(second,))
+    admission.admit(first)
+    waiter = threading.Thread(target=admission.admit, args=(second,))
     waiter.start()
     waiter.join(0.1)
     assert second.node is None
-    scheduler.finish(first, {"status": 0, "peak": GIB, "seconds": 1})
+    admission.finish(first, success(GIB))
     waiter.join()
-    scheduler.save()
+    admission.save_peaks()
 
-    later = Scheduler(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True)
-    assert later.admit(ticket("a", threads=4))["threads"] == 3
+    later = Admission(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True)
+    assert later.admit(ticket("a", threads=4)).threads == 3
 
 
 def test_a_small_file_does_not_make_its_neighbours_look_small(tmp_path):
-    scheduler, small = Scheduler(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True), ticket("a")
-    scheduler.admit(small)
-    scheduler.finish(small, {"status": 0, "peak": 1 << 20, "seconds": 1})
-    assert scheduler.estimate(ticket("b")) == 2 * GIB
+    admission, small = Admission(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True), ticket("a")
+    admission.admit(small)
+    admission.finish(small, success(1 << 20))
+    assert admission.estimate(ticket("b")) == 2 * GIB
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,9 @@ from conftest import Shell, gpu_code, run_paths
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cudabuild._shim import gencode, nvcc_flags
-from cudabuild._shim.nvcc_line import flatten, parse, split_options
+from cudabuild._runtime.rewrite import gencode, nvcc_flags
+from cudabuild._runtime.rewrite.arguments import flatten, split_options
+from cudabuild._runtime.rewrite.nvcc_line import parse
 from cudabuild._survey.toolkit import option_table
 
 OWN = [
@@ -39,7 +40,7 @@ def active(tmp_path_factory):
 
 
 def cleaned(words, table, strip=False):
-    return flatten(nvcc_flags.clean(parse(words, table), strip, []))
+    return flatten(nvcc_flags.forward_host_flags(parse(words, table), strip, []))
 
 
 def printed(shell, program, line, **variables):
@@ -197,22 +198,29 @@ def test_binary_code_runs_where_torch_says(torch_requirements):
                 assert gencode.runs_on(f"sm_{built}", gpu, cuda) == (gpu in gpus), (built, gpu)
 
 
-NUMBERS = st.sampled_from([75, 80, 86, 90, 100, 120])
+NUMBERS = st.sampled_from([75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121])
 
 
 @given(
     st.lists(st.tuples(st.sampled_from(["sm", "compute"]), NUMBERS)), st.lists(NUMBERS, min_size=1)
 )
-def test_narrowing_only_subtracts_and_loses_no_gpu(table, entries, gpus):
-    line = parse([f"-gencode=arch=compute_{n},code={kind}_{n}" for kind, n in entries], table)
-    kept = gencode.narrow(line, gpus, [])
+def test_narrowing_keeps_what_a_gpu_could_load(table, torch_requirements, entries, gpus):
+    """Binary code is judged by torch's tables. PTX loads on its own GPU and every later one."""
 
-    def usable(arguments):
-        return [
-            a for a in arguments if any(gencode.runs_on(gencode.codes(a)[0], gpu) for gpu in gpus)
-        ]
+    def loads(kind, number, gpu):
+        if kind == "compute":
+            return number <= gpu
+        return any(gpu in tables[number] for tables in torch_requirements.values())
 
-    assert kept == (usable(line) or line)
+    def words(entries):
+        codes = [f"-gencode=arch=compute_{n},code={kind}_{n}" for kind, n in entries]
+        return ["-O3", *codes, "a.cu"]
+
+    usable = [entry for entry in entries if any(loads(*entry, gpu) for gpu in gpus)]
+    changes = []
+    kept = gencode.narrow(parse(words(entries), table), gpus, changes)
+    assert flatten(kept) == words(usable or entries)
+    assert bool(changes) == (0 < len(usable) < len(entries))
 
 
 def test_compile_and_device_link_are_narrowed_alike(active):

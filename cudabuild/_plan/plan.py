@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from .._check.scope import Scope
-from .._shim.context import BUILD_VARIABLE
+from .._runtime.protocol import ShimSettings
+from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._survey import undo
 from .._survey.command import INSTALLERS
-from .._textfile import Table
 from . import jobs, package, shim_settings, steps, variables, view
 from .jobs import Jobs
 from .steps import Action, Step
@@ -25,24 +24,26 @@ class Plan:
     jobs: Jobs
     variables: dict[str, Variable]  # for the whole command
     package_variables: dict[str, Variable]  # of the packages known so far
-    shim: Table
+    shim: ShimSettings
     steps: tuple[Step, ...]
     notes: tuple[str, ...]
 
-    def exports(self, with_packages: bool = True, **shim: object) -> dict[str, str]:
-        """Every variable that we set, ours for the shims included."""
+    def exports(
+        self, with_packages: bool = True, shim: ShimSettings | None = None
+    ) -> dict[str, str]:
+        """Return every variable that we set. `shim` stands in for the plan's own settings."""
         chosen = self.variables | (self.package_variables if with_packages else {})
         values = {name: variable.value for name, variable in chosen.items()}
         prepended = {name: list(v.prepended) for name, v in chosen.items() if v.prepended}
         values[undo.VARIABLE] = undo.record(self.scope.situation.environ, values, prepended)
-        values[BUILD_VARIABLE] = json.dumps({**self.shim, **shim}, separators=(",", ":"))
+        values[SETTINGS_VARIABLE] = (shim or self.shim).serialise()
         return values
 
-    def environment(self, **shim: object) -> dict[str, str]:
-        """An installer's packages get their variables one by one, from the hook."""
+    def environment(self, shim: ShimSettings | None = None) -> dict[str, str]:
+        """Return the command's environment. An installer's packages get more, from the hook."""
         situation = self.scope.situation
         is_installer = situation.command.kind in INSTALLERS
-        return {**situation.environ, **self.exports(not is_installer, **shim)}
+        return {**situation.environ, **self.exports(not is_installer, shim)}
 
 
 def make_plan(scope: Scope, done: Collection[Action] = ()) -> Plan:

@@ -13,9 +13,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from .._compile.entry_points import RUNTIME_FOLDER
 from .._errors import StateIsFull
 from .._model import Environ, Toolchain
-from .._shim.object_cache import STORE_SCRIPT
+from .._runtime import protocol
+from .._runtime.execute.store import STORE_SCRIPT, STORE_SCRIPT_PATH
 from .._storage import digest
 from .._survey import compilers
 from .._survey.programs import ask
@@ -24,9 +26,9 @@ from .._survey.toolkit import option_table
 from .._textfile import peek
 from . import view_layout
 
-_SHIM = Path(__file__).parent.parent / "_shim"
+_FROZEN_PACKAGE = "shim/cudabuild_runtime"
 _HERE = "@VIEW@"
-# The view holds its own copy of the shim, and needs no particular Python: a build folder that
+# The view holds its own copy of the rewriter, and needs no particular Python: a build folder that
 # remembers the view still builds after this cudabuild is upgraded or removed.
 _LAUNCHER = """#!/bin/sh
 for python in {python} /usr/bin/python3 python3; do command -v "$python" >/dev/null && break; done
@@ -34,7 +36,7 @@ exec "$python" -IS {here}/shim/start.py {here} {role} "$@"
 """
 _START = """import sys
 sys.path.insert(0, sys.argv[1] + "/shim")
-from cudabuild_shim.main import main
+from cudabuild_runtime.rewrite.main import main
 sys.exit(main())
 """
 _STUB_LIBRARY_ERROR = 34  # CUDA_ERROR_STUB_LIBRARY
@@ -57,16 +59,18 @@ def describe(situation: Situation, toolchain: Toolchain) -> View:
     roles = {"cc": toolchain.cc, "cxx": toolchain.cxx}
     commands = {role: compiler.command for role, compiler in roles.items() if compiler}
     shims = {role: f"host/{role}/{os.path.basename(c[0])}" for role, c in commands.items()}
-    shims |= {"ninja": "bin/ninja", "worker": "libexec/worker"}
-    shims |= {"nvcc": "bin/nvcc"} if toolchain.nvcc else {}
+    shims["ninja"] = "bin/ninja"
+    if toolchain.nvcc:
+        shims["nvcc"] = "bin/nvcc"
     identity = [str(compiler[:3]) for compiler in roles.values() if compiler]
     for component in toolchain.components.values():
         if view_layout.is_in_view(component, situation):
             identity += [f"{component.name} {component.version}", os.path.realpath(component.root)]
     cxx, nvcc = toolchain.cxx, toolchain.nvcc
     gcc = compilers.partner_path(cxx.command[0], wants_cxx=False) if cxx else None
-    content = {
+    content = {  # read as ViewFacts
         "format": 1,
+        "protocol": protocol.VERSION,
         "nvcc": {
             "program": "libexec/nvcc",
             # A wrapper calls nvcc by its real path, so that nvcc does not know of the view.
@@ -90,11 +94,19 @@ def describe(situation: Situation, toolchain: Toolchain) -> View:
     }
     python = shlex.quote(os.path.realpath(sys.executable))
     files = {path: _LAUNCHER.format(python=python, here=_HERE, role=r) for r, path in shims.items()}
-    files |= {f"shim/cudabuild_shim/{path.name}": path.read_text() for path in _SHIM.glob("*.py")}
-    files |= {"shim/start.py": _START, "store/gcc": STORE_SCRIPT}
+    files |= _frozen_code()
     files["view.json"] = json.dumps(content, sort_keys=True)
     folder = situation.storage.state / "views" / digest([links, files])[:20]
     return View(folder, links, files, shims, tuple(identity))
+
+
+def _frozen_code() -> dict[str, str]:
+    """Return the rewriter's files and the two scripts beside it, by their paths in a view."""
+    files = {"shim/start.py": _START, f"{_FROZEN_PACKAGE}/__init__.py": ""}
+    for path in (RUNTIME_FOLDER / "rewrite").glob("*.py"):
+        files[f"{_FROZEN_PACKAGE}/rewrite/{path.name}"] = path.read_text()
+    files[STORE_SCRIPT_PATH] = STORE_SCRIPT
+    return files
 
 
 def _our_ninja() -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import threading
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from pathlib import Path
 
 from .._check.all import check, errors
 from .._check.libraries import will_fetch_toolkit
+from .._compile.tally import Tally
 from .._console import Console
 from .._errors import UserError
 from .._model import Environ, Finding
@@ -19,7 +19,8 @@ from .._plan import package
 from .._plan.plan import Plan
 from .._plan.steps import wheel_site
 from .._recipes import canonical
-from .._shim.context import BUILD_VARIABLE
+from .._runtime.protocol import ShimSettings
+from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._survey.installed import distributions
 from .._survey.source import Source, requirement_name
 from .._survey.subjects import Subject, from_tree
@@ -27,7 +28,6 @@ from .._textfile import Table
 from .._versions import dotted
 from . import wheel_key, wheelfile
 from .build_env import BuildEnvironment
-from .tally import Tally
 from .wheel_cache import WheelCache
 
 
@@ -50,7 +50,7 @@ class Packages:
     folder: Path
     console: Console
     tally: Tally
-    shim: Table  # this session's settings for the shims
+    shim: ShimSettings  # this session's settings for the shims
     cancel: threading.Event
     resolving: bool = False  # torch may be missing: answer from the files, and run no extension
     must_compile: frozenset[str] = frozenset()
@@ -141,12 +141,12 @@ class Packages:
             current.prepared = self._environment(current, editable)
         situation = self.plan.scope.situation
         assert situation.target is not None
-        shim = {**self.shim, "package": current.subject.name}
         overlay = self._overlay(current)
-        shim["roots"] = {**shim["roots"], "src": str(current.source.folder), "tools": str(overlay)}
+        roots = {**self.shim.roots, "src": str(current.source.folder), "tools": str(overlay)}
+        shim = self.shim.replace(package=current.subject.name, roots=roots)
         if not editable:
-            shim |= {"wheel_site": wheel_site(situation), "merge": current.mergeable}
-        variables = {**current.prepared, BUILD_VARIABLE: json.dumps(shim)}
+            shim = shim.replace(wheel_site=wheel_site(situation), merge=current.mergeable)
+        variables = {**current.prepared, SETTINGS_VARIABLE: shim.serialise()}
         return {"variables": variables, "backend_path": current.source.backend_path}
 
     def _overlay(self, current: Package) -> Path:

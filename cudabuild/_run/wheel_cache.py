@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .._shim.cache_key import cpu_identity
+from .._runtime.execute.cache_key import cpu_identity
 from .._storage import digest, read_json, try_write_json
 from .._textfile import Table
 

@@ -68,7 +68,7 @@ def build_key(source: str, plan: Plan, variables: Mapping[str, str]) -> str:
     stamps = [stamp(file) for file in (*tools, *map(str, headers))]
     # A wheel's files get a new time in every environment.
     stamps = [s[1:2] if "site-packages" in str(s[0]) else s for s in stamps]
-    shim = {key: plan.shim[key] for key in ("std", "narrow", "interpreter_cflags")}
+    shim = {key: getattr(plan.shim, key) for key in ("std", "narrow", "interpreter_cflags")}
     return digest(
         {
             "cudabuild": [__version__, shim, situation.settings.host_flags],

@@ -1,0 +1,1 @@
+"""Slurm. Nothing outside this folder spells its flags."""

@@ -1,0 +1,1 @@
+"""The parent's side of compiles: admission, batching, other nodes and progress."""

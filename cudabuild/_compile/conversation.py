@@ -1,0 +1,88 @@
+"""Answer the messages of one connection."""
+
+from __future__ import annotations
+
+import json
+import logging
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from .._console import Console
+from .._runtime import protocol
+from .._runtime.rewrite.record import Record
+from . import legacy
+from .admission import Admission, Ticket
+from .tally import Tally
+
+if TYPE_CHECKING:
+    from .workers import Worker
+
+logger = logging.getLogger(__name__)
+
+
+class Conversation:
+    """One connection, which holds at most one compile's room."""
+
+    def __init__(
+        self,
+        admission: Admission,
+        tally: Tally,
+        workers: Mapping[str, Worker],
+        console: Console,
+        stated_memory_gib: Callable[[str], int],
+        handle_other: Callable[[Any], Any],
+    ) -> None:
+        self._admission = admission
+        self._tally = tally
+        self._workers = workers
+        self._console = console
+        self._stated_memory_gib = stated_memory_gib
+        self._handle_other = handle_other
+        self._ticket: Ticket | None = None
+
+    def answer(self, line: bytes) -> bytes:
+        if protocol.is_versioned(line):
+            return protocol.encode(self._handle(protocol.decode(line)))
+        table = json.loads(line)
+        message = legacy.translate(table)
+        answer = self._handle(message).to_dict() if message else self._handle_other(table)
+        return json.dumps(answer).encode() + b"\n"
+
+    def close(self) -> None:
+        if self._ticket:
+            self._admission.release(self._ticket)
+
+    def _handle(self, message: Record) -> Record:
+        ticket = self._ticket
+        if isinstance(message, protocol.Rewritten):
+            self._tally.add_changes(message.changes, message.uses_nvcc)
+        elif isinstance(message, protocol.CacheHit):
+            self._tally.add_unit(message.unit, is_cached=True)
+        elif isinstance(message, protocol.Fault):
+            logger.debug("a shim reports: %s", message.text)
+        elif isinstance(message, protocol.Admit):
+            unit = message.unit
+            self._ticket = ticket or Ticket(unit, self._stated_memory_gib(unit.package))
+            return self._admission.admit(self._ticket)
+        elif isinstance(message, protocol.RemoteCompile) and ticket and ticket.node:
+            return self._workers[ticket.node.name].compile(message)
+        elif isinstance(message, protocol.Finished) and ticket:
+            return self._finish(ticket, message)
+        elif isinstance(message, protocol.NinjaBuild):
+            from .batching import plan_ninja_build
+
+            return plan_ninja_build(message, self._tally)
+        else:
+            answer: Record = self._handle_other(message)
+            return answer
+        return protocol.Acknowledged()
+
+    def _finish(self, ticket: Ticket, report: protocol.Finished) -> protocol.Verdict:
+        retry = self._admission.finish(ticket, report)
+        if report.status == 0:
+            self._tally.add_unit(ticket.unit, is_cached=False)
+        elif retry and report.killed:
+            self._console.say(
+                f"{ticket.unit.file} was killed, likely for memory; trying with fewer beside it"
+            )
+        return protocol.Verdict(retry=retry)

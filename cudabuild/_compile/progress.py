@@ -1,0 +1,96 @@
+"""Watch a running build: show progress, and notice an nvcc that goes round the shim."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+
+import psutil
+
+from .._console import Console
+from .._runtime.rewrite.programs import INSIDE_VARIABLE
+from .._versions import show_size
+from .admission import Admission
+from .tally import Tally
+
+logger = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.4
+_LONGEST_PAUSE_SECONDS = 5.0
+_LOG_LINE_SECONDS = 60
+_MOST_OF_A_CORE = 0.005  # a login node has thousands of processes to look through
+
+
+def show_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Monitor:
+    def __init__(
+        self, console: Console, tally: Tally, admission: Admission, show_progress: bool
+    ) -> None:
+        self._console = console
+        self._tally = tally
+        self._admission = admission
+        self._show_progress = show_progress
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+        self._console.status("")
+
+    def _watch(self) -> None:
+        pause, last_line = _LOOK_SECONDS, time.monotonic()
+        while not self._stopped.wait(pause):
+            before = time.thread_time()
+            memory = self._scan_processes()
+            affordable = (time.thread_time() - before) / _MOST_OF_A_CORE
+            pause = min(_LONGEST_PAUSE_SECONDS, max(_LOOK_SECONDS, affordable))
+            line = self._progress_line(memory) if self._show_progress else ""
+            if self._console.is_terminal:
+                self._console.status(line and f"cudabuild: {line}")
+            elif line and time.monotonic() - last_line > _LOG_LINE_SECONDS:
+                self._console.say(line)
+                last_line = time.monotonic()
+
+    def _scan_processes(self) -> int:
+        """Note each nvcc that runs without the shim, and return the memory that all use."""
+        memory = 0
+        for process in psutil.Process().children(recursive=True):
+            try:
+                memory += process.memory_info().rss
+                if process.name() in ("cicc", "nvcc"):
+                    self._note_if_bypass(process)
+            except psutil.NoSuchProcess:  # it has just ended
+                continue
+            except (psutil.Error, OSError) as error:
+                logger.debug("cannot look at process %d: %s", process.pid, error)
+        return memory
+
+    def _note_if_bypass(self, process: psutil.Process) -> None:
+        program, variables = process.exe(), process.environ()
+        # The shim's launcher is named nvcc too, but is a shell.
+        if variables and program.endswith(("/nvcc", "/cicc")) and INSIDE_VARIABLE not in variables:
+            self._tally.bypasses.add(program.replace("nvvm/bin/cicc", "bin/nvcc"))
+
+    def _progress_line(self, memory: int) -> str:
+        tally, admission = self._tally, self._admission
+        running = [ticket for node in admission.nodes for ticket in node.running]
+        done = tally.cached + tally.compiled
+        if not running:
+            return ""
+        total = f" of {tally.planned}" if tally.planned >= done + len(running) else ""
+        parts = [f"{done}{total} files done", f"{tally.cached} from the cache"]
+        parts += [f"{len(running)} compiling", f"{show_size(memory)} in use"]
+        times = list(admission.seconds.values())
+        if total and times:
+            spent = sum(time.monotonic() - ticket.started for ticket in running)
+            work = (tally.planned - done) * sum(times) / len(times) - spent
+            parts.append(f"about {show_duration(max(1, work / len(running)))} left")
+        return ", ".join(parts)

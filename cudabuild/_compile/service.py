@@ -1,0 +1,126 @@
+"""The one object through which the rest of cudabuild looks after a build's compiles."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .._console import Console
+from .._runtime.execute.process import process_identity
+from .._runtime.protocol import ShimSettings
+from .._versions import GIB
+from .admission import Admission
+from .conversation import Conversation
+from .progress import Monitor
+from .server import Server
+from .tally import Tally
+
+if TYPE_CHECKING:
+    from .workers import Worker
+
+logger = logging.getLogger(__name__)
+
+_ROOM_FOR_PRECOMPILED_HEADERS = 4 * GIB
+
+
+class CompileOptions(NamedTuple):
+    slots: int  # compiles at once on this node
+    memory: int
+    slots_are_stated: bool  # by the user, whose number then stands
+    admit_by_memory: bool
+    may_use_threads: bool  # nvcc's --threads
+    may_precompile: bool
+    show_progress: bool
+    peaks_file: Path
+
+
+class CompileService:
+    """Answers the shims on a socket in `folder`, until it is closed.
+
+    `stated_memory_gib` gives a package's own figure for one compile, or 0. `handle_other` gets
+    each message that is not about compiles, and returns its answer: a Record for a Record, and a
+    table for a table without a version.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        options: CompileOptions,
+        console: Console,
+        stated_memory_gib: Callable[[str], int],
+        handle_other: Callable[[Any], Any],
+    ) -> None:
+        self.tally = Tally()
+        self.admission = Admission(
+            options.slots,
+            options.memory,
+            options.peaks_file,
+            options.admit_by_memory,
+            options.may_use_threads,
+        )
+        self._folder = folder
+        self._options = options
+        self._console = console
+        self._workers: dict[str, Worker] = {}
+        self._cleanup = contextlib.ExitStack()
+
+        def start_conversation() -> Conversation:
+            return Conversation(
+                self.admission, self.tally, self._workers, console, stated_memory_gib, handle_other
+            )
+
+        self._cleanup.callback(Server(folder, start_conversation).close)
+        monitor = Monitor(console, self.tally, self.admission, options.show_progress)
+        self._cleanup.callback(monitor.stop)
+        self._cleanup.callback(self.admission.save_peaks)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def start_worker(
+        self, node: str, argv: Sequence[str], environ: Mapping[str, str], cores: int, memory: int
+    ) -> None:
+        """Compile on another node too. `argv` runs `helper_command("worker")` there."""
+        from .workers import Worker  # slow to import, and seldom used
+
+        worker = Worker(node, argv, environ, cores, memory, self.admission, self._console)
+        self._workers[node] = worker
+        self._cleanup.callback(worker.close)
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self._workers)
+
+    @property
+    def remote_compiles(self) -> dict[str, list[str]]:
+        """For each other node, the files that it compiled."""
+        return {name: worker.node.compiled for name, worker in self._workers.items()}
+
+    def connect(self, settings: ShimSettings) -> ShimSettings:
+        """Return the settings with which shims use this service."""
+        options = self._options
+        jobs = options.slots + sum(worker.node.slots for worker in self._workers.values())
+        # Admission by memory makes a cautious MAX_JOBS needless.
+        may_raise_jobs = self._workers or (options.admit_by_memory and not options.slots_are_stated)
+        return settings.replace(
+            session=str(self._folder),
+            owner=process_identity(os.getpid()),
+            jobs=jobs,
+            ninja_jobs=jobs if may_raise_jobs else 0,
+            scratch=self._make_header_folder(),
+        )
+
+    def _make_header_folder(self) -> str:
+        """Return the folder for precompiled headers, or an empty string if none are to be made."""
+        if not self._options.may_precompile or self._workers:
+            return ""
+        if shutil.disk_usage(self._folder).free <= _ROOM_FOR_PRECOMPILED_HEADERS:
+            logger.debug("%s has no room for precompiled headers", self._folder)
+            return ""
+        (self._folder / "pch").mkdir(exist_ok=True)
+        return str(self._folder / "pch")

@@ -1,0 +1,56 @@
+"""What happened in a build, as the shims report it."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from .._runtime.protocol import UnitSummary
+from .._runtime.rewrite.changes import Change, summarise
+
+
+@dataclass
+class Tally:
+    planned: int = 0
+    cached: int = 0
+    compiled: int = 0
+    wheels_reused: list[str] = field(default_factory=list)
+    nvcc_calls: int = 0
+    changes: Counter[Change] = field(default_factory=Counter)
+    units: Counter[str] = field(default_factory=Counter)  # by package
+    native: set[str] = field(default_factory=set)  # packages with -march=native
+    bypasses: set[str] = field(default_factory=set)  # each nvcc that was called directly
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def add_planned(self, count: int) -> None:
+        with self._lock:
+            self.planned += count
+
+    def add_changes(self, changes: Iterable[Change], uses_nvcc: bool = False) -> None:
+        with self._lock:
+            self.changes.update(changes)
+            if uses_nvcc:
+                self.nvcc_calls += 1
+
+    def add_unit(self, unit: UnitSummary, is_cached: bool) -> None:
+        with self._lock:
+            if is_cached:
+                self.cached += 1
+            else:
+                self.compiled += 1
+            self.units[unit.package] += 1
+            if unit.native:
+                self.native.add(unit.package)
+
+    def summary_of_changes(self) -> list[str]:
+        """Return one line for each kind of change, however many flags it met."""
+        return summarise(self.changes)
+
+    def counts_of_changes(self) -> dict[str, int]:
+        """Return how often each change was made, by its words."""
+        counts: Counter[str] = Counter()
+        for change, count in self.changes.items():
+            counts[str(change)] += count
+        return dict(counts)

@@ -1,0 +1,100 @@
+"""Compile and look up units of a ninja build from the parent, as that build's shims would."""
+
+from __future__ import annotations
+
+import logging
+import os
+import subprocess
+from collections.abc import Sequence
+
+from .._runtime import protocol
+from .._runtime.execute.process import is_running
+from .._runtime.protocol import CompileTask, LookupResult, LookupTask, NinjaBuild, TaskResult
+from .._runtime.rewrite.programs import compiler_environment
+from .._runtime.rewrite.record import Record
+from .._runtime.rewrite.unit import Unit
+from .entry_points import helper_command
+
+logger = logging.getLogger(__name__)
+
+
+class TaskRunner:
+    """Starts each task as a process, since a cache key depends on the folder and environment."""
+
+    def __init__(self, build: NinjaBuild, environ: dict[str, str]) -> None:
+        self.folder = build.folder
+        self._build = build
+        self._environ = environ
+
+    def path(self, name: str) -> str:
+        """Return the absolute path of a name in the build's command lines."""
+        return os.path.abspath(os.path.join(self.folder, name))
+
+    def compile(self, unit: Unit, options: Sequence[str] = ()) -> bool:
+        """Compile through the cache and admission, and return whether that succeeded."""
+        task = CompileTask(
+            view=self._build.view,
+            unit=unit,
+            argv=_command_line(unit, options),
+            process=self._build.process,
+            niceness=self._build.niceness,
+        )
+        result = self._run(task)
+        if not isinstance(result, TaskResult):
+            return False
+        if result.status != 0:
+            logger.debug("%s failed, status %d: %s", unit.source, result.status, result.diagnostics)
+        return result.status == 0
+
+    def compile_at_once(self, unit: Unit, options: Sequence[str]) -> None:
+        """Compile something too small for the cache or admission. Raises OSError."""
+        done = subprocess.run(
+            _command_line(unit, options),
+            cwd=self.folder,
+            env=compiler_environment(self._environ),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+        if done.returncode != 0:
+            raise OSError(f"cannot compile {unit.source}: {os.fsdecode(done.stderr)}")
+
+    def find_uncached(self, units: list[Unit]) -> list[Unit]:
+        result = self._run(LookupTask(view=self._build.view, units=units))
+        cached = result.cached if isinstance(result, LookupResult) else ()
+        return [unit for unit in units if unit.output not in cached]
+
+    def _run(self, task: Record) -> Record | None:
+        if not is_running(self._build.process):
+            logger.debug("ninja's shim in %s has ended; its task is dropped", self.folder)
+            return None
+        done = subprocess.run(
+            helper_command("task"),
+            cwd=self.folder,
+            env=self._environ,
+            input=protocol.encode(task),
+            capture_output=True,
+        )
+        try:
+            return protocol.decode(done.stdout)
+        except protocol.ProtocolError:
+            logger.debug("a task ended, status %d: %s", done.returncode, os.fsdecode(done.stderr))
+            return None
+
+
+def _command_line(unit: Unit, options: Sequence[str]) -> list[str]:
+    return [unit.tools[0], *options, *unit.flags, "-o", unit.output]
+
+
+def group_by_flags(units: list[Unit]) -> list[list[Unit]]:
+    """Group the units that are compiled alike, each group in the order of its sources' names."""
+    groups: dict[tuple[str, ...], list[Unit]] = {}
+    for unit in sorted(units, key=lambda unit: unit.source):
+        shared = tuple(flag for flag in unit.flags if flag != unit.source)
+        groups.setdefault(shared, []).append(unit)
+    return list(groups.values())
+
+
+def with_source(model: Unit, source: str, output: str) -> Unit:
+    """Return a unit with `model`'s flags for another file, and no dependency file."""
+    flags = [source if flag == model.source else flag for flag in model.flags]
+    return model.replace(source=source, output=output, depfile="", flags=flags)

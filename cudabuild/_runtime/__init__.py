@@ -1,0 +1,1 @@
+"""Code that runs outside the cudabuild process, on the standard library alone."""

@@ -1,0 +1,81 @@
+"""Run ninja. For a torch extension, first show the parent all of its files."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from ..protocol import NinjaBuild, NinjaEdge, NinjaPlan, ShimSettings
+from ..rewrite.inputs import SETTINGS_VARIABLE
+from ..rewrite.programs import replace_process
+from .client import Parent
+from .process import EndWith, process_identity, run_and_capture
+
+_TORCH_RULE = "\nrule compile\n"
+
+
+def run(
+    argv: list[str], environ: dict[str, str], view: str, settings: ShimSettings, parent: Parent
+) -> int:
+    """Become ninja, or return 0 if the parent has built everything."""
+    if not _is_torch_build(argv[1:]):
+        return replace_process(argv, environ)
+    _mark_lock_as_live(parent)
+    if not settings.session:
+        return replace_process(argv, environ)
+    with EndWith(settings.owner):
+        edges = _list_edges(argv[0], environ, parent)
+        build = NinjaBuild(
+            view=view,
+            folder=os.getcwd(),
+            edges=edges,
+            environ=environ,
+            process=process_identity(os.getpid()),
+            niceness=os.nice(0),
+        )
+        plan = parent.request(build)
+    if not isinstance(plan, NinjaPlan):
+        return replace_process(argv, environ)
+    if plan.jobs:
+        argv = [*argv, "-j", str(plan.jobs)]
+    if plan.built:
+        targets = [edge.output for edge in edges if edge.output not in plan.built]
+        if not targets:
+            return 0
+        argv = [*argv, *targets]
+    with_headers = settings.replace(pch=plan.headers).serialise()
+    return replace_process(argv, {**environ, SETTINGS_VARIABLE: with_headers})
+
+
+def _is_torch_build(words: list[str]) -> bool:
+    if not all(word in ("-v", "-j") or word.isdigit() for word in words):
+        return False
+    try:
+        with open("build.ninja", encoding="utf-8", errors="replace") as file:
+            return _TORCH_RULE in file.read(1 << 20)
+    except OSError:  # ninja will say so itself
+        return False
+
+
+def _mark_lock_as_live(parent: Parent) -> None:
+    """Hold a flock on torch's JIT lock, a bare file, to show other nodes that its build lives."""
+    import fcntl
+
+    try:
+        descriptor = os.open("lock", os.O_RDONLY)
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        os.set_inheritable(descriptor, True)
+    except FileNotFoundError:  # not a JIT build
+        pass
+    except OSError as error:
+        parent.report_fault(f"cannot mark the JIT lock in {os.getcwd()} as live: {error}")
+
+
+def _list_edges(ninja: str, environ: dict[str, str], parent: Parent) -> list[NinjaEdge]:
+    listing = run_and_capture([ninja, "-t", "compdb"], environ)
+    try:
+        return [NinjaEdge.from_dict(entry) for entry in json.loads(os.fsdecode(listing.stdout))]
+    except (ValueError, TypeError) as error:
+        said = os.fsdecode(listing.stderr)
+        parent.report_fault(f"cannot read `{ninja} -t compdb` in {os.getcwd()}: {error}; {said}")
+        return []

@@ -1,0 +1,251 @@
+"""What the parent, the shims and the workers tell each other.
+
+A message is one line of JSON. A shim sends it over the session's socket and waits for the answer;
+workers and tasks use their stdin and stdout. Raise VERSION with any change to a class here, or to
+what `execute` takes from `rewrite`: a view runs its own copy of that against our `execute`.
+"""
+
+from __future__ import annotations
+
+import json
+
+from .rewrite.changes import Change
+from .rewrite.inputs import SETTINGS_FORMAT, RewriteSettings
+from .rewrite.record import Record
+from .rewrite.unit import Unit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+VERSION = 1
+SOCKET_NAME = "socket"
+REFUSED = 126  # the status of a compile that another node did not run
+_TYPE_KEY = "=type"  # no variable has this name, so no environment passes for a record
+_EMPTY: Mapping[str, str] = {}
+
+
+class ProtocolError(ValueError):
+    """A line is no message of this version."""
+
+
+# The settings, which reach the shims in a variable.
+
+
+class CacheSettings(Record):
+    program: str  # ccache
+    dir: str
+    shared: Sequence[str]  # caches that are only read
+    size: str
+
+
+class ShimSettings(RewriteSettings):
+    """All that the shims are told about a build."""
+
+    torch: str = ""  # its identity
+    package: str = ""
+    roots: Mapping[str, str] = _EMPTY  # the folders that differ between builds, by stable name
+    ccache: CacheSettings | None = None
+    owner: str = ""  # the process with which all compiles end
+    session: str = ""  # the folder of the parent's socket; empty if there is no parent
+    jobs: int = 1
+    ninja_jobs: int = 0  # what ninja's -j may be raised to
+    merge: Sequence[Sequence[str]] = ()  # groups of sources that may be compiled as one
+    scratch: str = ""  # the folder for precompiled headers; empty to make none
+    pch: Mapping[str, str] = _EMPTY  # by source, the precompiled header to put before it
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> ShimSettings:
+        """Build the settings from what `read_settings` returned."""
+        settings = cls.from_dict(values)
+        if values.get("ccache"):
+            settings.ccache = CacheSettings.from_dict(values["ccache"])
+        return settings
+
+    def serialise(self) -> str:
+        """Return the value for SETTINGS_VARIABLE."""
+        values = {"format": SETTINGS_FORMAT, **vars(self)}
+        return json.dumps(values, separators=(",", ":"), default=Record.to_dict)
+
+
+# Between a compiler's shim and the parent.
+
+
+class UnitSummary(Record):
+    """What the parent knows of a compile."""
+
+    package: str
+    file: str  # relative to the package's tree
+    cuda: bool
+    torch: bool
+    threads: int
+    native: bool
+    portable: bool  # another node may compile it
+
+
+class Acknowledged(Record):
+    """The answer to a message that asks for nothing."""
+
+
+class Rewritten(Record):
+    changes: Sequence[Change]
+    uses_nvcc: bool
+
+
+class CacheHit(Record):
+    unit: UnitSummary
+
+
+class Fault(Record):
+    """Something that a shim worked round, for the debug log."""
+
+    text: str
+
+
+class Admit(Record):
+    """Asks for room to compile, and is answered by a Grant. Hanging up gives the room back."""
+
+    unit: UnitSummary
+
+
+class Grant(Record):
+    node: str  # empty for this one; else the shim sends a RemoteCompile
+    threads: int
+
+
+class Finished(Record):
+    """Gives the room back, and is answered by a Verdict."""
+
+    status: int
+    killed: bool
+    peak: int  # resident bytes
+    seconds: float
+
+
+class Verdict(Record):
+    retry: bool
+
+
+# Between ninja's shim and the parent.
+
+
+class NinjaEdge(Record):
+    command: str
+    output: str
+
+
+class NinjaBuild(Record):
+    """One of torch's ninja builds is about to start. It is answered by a NinjaPlan."""
+
+    view: str
+    folder: str
+    edges: Sequence[NinjaEdge]
+    environ: dict[str, str]
+    process: str  # the identity of ninja's shim
+    niceness: int
+
+
+class NinjaPlan(Record):
+    built: Sequence[str]  # the outputs that the parent has made
+    headers: Mapping[str, str]  # for ShimSettings.pch
+    jobs: int  # 0 to leave -j as it is
+
+
+# Between the parent and a task: a process that it starts in a ninja build's folder.
+
+
+class CompileTask(Record):
+    """Is answered by a TaskResult."""
+
+    view: str
+    unit: Unit
+    argv: list[str]
+    process: str  # the task ends with this one
+    niceness: int
+
+
+class TaskResult(Record):
+    status: int
+    diagnostics: str
+
+
+class LookupTask(Record):
+    """Is answered by a LookupResult."""
+
+    view: str
+    units: Sequence[Unit]
+
+
+class LookupResult(Record):
+    cached: Sequence[str]  # the outputs that the object cache has
+
+
+# Between the parent and a worker on another node.
+
+
+class RemoteCompile(Record):
+    """Goes from a shim through the parent to a worker, and is answered by a RemoteResult."""
+
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    source: str
+    digest: str  # of the source, which the node must see as we do
+    outputs: list[str]  # the object, then its dependency file if there is one
+    number: int = 0  # set by the parent, to match the answer
+
+
+class RemoteResult(Record):
+    status: int
+    output: str = ""  # the compiler's, in base64
+    files: Sequence[str] = ()  # the contents of the outputs, in base64
+    peak: int = 0
+    number: int = 0
+
+
+class WorkerReady(Record):
+    memory: int
+
+
+class Ping(Record):
+    """Is answered by Acknowledged."""
+
+
+_TYPES = {
+    name: value
+    for name, value in globals().items()
+    if isinstance(value, type) and issubclass(value, Record)
+}
+
+
+def encode(message: Record) -> bytes:
+    """Return the line for a message."""
+    return json.dumps({"protocol": VERSION, "message": message}, default=_tag).encode() + b"\n"
+
+
+def decode(line: bytes) -> Record:
+    """Return the message in a line. Raises ProtocolError."""
+    try:
+        envelope = json.loads(line, object_hook=_untag)
+        version, message = envelope["protocol"], envelope["message"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ProtocolError(f"not a message: {type(error).__name__}: {error}") from None
+    if version != VERSION or not isinstance(message, Record):
+        raise ProtocolError(f"not a message of version {VERSION}; it claims {version}")
+    return message
+
+
+def is_versioned(line: bytes) -> bool:
+    """Did `encode` write this line, in any version?"""
+    return line.startswith(b'{"protocol":')
+
+
+def _tag(record: Record) -> dict[str, Any]:
+    return {_TYPE_KEY: type(record).__name__, **vars(record)}
+
+
+def _untag(values: dict[str, Any]) -> object:
+    if _TYPE_KEY not in values:
+        return values
+    return _TYPES[values.pop(_TYPE_KEY)](**values)

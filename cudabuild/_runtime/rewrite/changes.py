@@ -1,0 +1,69 @@
+"""The changes that we make to a build's compiles, and the words for them."""
+
+from __future__ import annotations
+
+from .record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Literal
+
+    Kind = Literal[
+        "stripped",
+        "to-compiler",
+        "to-linker",
+        "split-isystem",
+        "overridden",
+        "raised-standard",
+        "respelt-standard",
+        "narrowed",
+        "dropped-debug",
+        "added-run-path",
+        "removed-run-path",
+        "merged",
+        "merge-failed",
+        "precompiled",
+        "verbatim",
+    ]
+
+_WORDS: dict[Kind, str] = {
+    "stripped": "stripped {subject}",
+    "to-compiler": "forwarded {subject} to the host compiler",
+    "to-linker": "forwarded {subject} to the linker",
+    "split-isystem": "split -isystem from its folder",
+    "overridden": "dropped {subject}: a later one overrides it",
+    "raised-standard": "raised -std={subject} to {result}, which torch needs",
+    "respelt-standard": "gave nvcc -std={result} for -std={subject}",
+    "narrowed": "left out {subject}: no target GPU runs it",
+    "dropped-debug": "dropped the -g of the interpreter's CFLAGS",
+    "added-run-path": "added the run path {subject}",
+    "removed-run-path": "removed a view or stubs folder from a run path",
+    "merged": "merged {files} C++ files from {subject} on",
+    "merge-failed": "a merged unit failed; its files are compiled singly",
+    "precompiled": "precompiled {subject} for {files} files",
+    "verbatim": "{subject}",  # from a shim that put it into words itself
+}
+_SHARE_A_LINE = ("stripped", "to-compiler", "to-linker", "added-run-path")
+
+
+class Change(Record):
+    kind: Kind
+    subject: str = ""  # the flag, path or file
+    result: str = ""  # what it became
+    files: int = 0
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.subject, self.result, self.files))
+
+    def __str__(self) -> str:
+        return _WORDS[self.kind].format(subject=self.subject, result=self.result, files=self.files)
+
+
+def summarise(changes: Iterable[Change]) -> list[str]:
+    """Put changes into words, in order. All flags that met the same fate share a line."""
+    lines: dict[Change, list[str]] = {}
+    for change in dict.fromkeys(changes):
+        line = Change(kind=change.kind) if change.kind in _SHARE_A_LINE else change
+        lines.setdefault(line, []).append(change.subject)
+    return [str(line.replace(subject=", ".join(subjects))) for line, subjects in lines.items()]

@@ -1,0 +1,85 @@
+"""The result of a rewrite: a command, and what it compiles."""
+
+from __future__ import annotations
+
+import os
+
+from .record import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .changes import Change
+
+SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
+
+# These read or write files that a dependency list does not name.
+_USE_OTHER_FILES = (
+    *"-fprofile -fauto-profile -ftest-coverage --coverage -gsplit-dwarf -fplugin -fdump".split(),
+    *"-save-temps -fstack-usage -fmodule -fsanitize-ignorelist -fsanitize-blacklist".split(),
+    *"-ftime-trace -fopt-info -fcallgraph-info -specs -include-pch -Wp,-M -Wa,-a -MJ".split(),
+    *"-fsave-optimization-record -aux-info -wrapper @".split(),
+)
+_BUILD_SYSTEM_PROBES = ("conftest.", "CMakeTmp", "CMakeScratch", "CompilerId", "meson-private")
+_TEMPORARY_NAME_LENGTH = len("tmp") + 8  # as tempfile.mkdtemp makes them
+
+
+class Unit(Record):
+    """One source file on its way to one object."""
+
+    source: str
+    output: str
+    flags: list[str]  # all that shapes the object: no output or dependency option
+    include_dirs: list[str]
+    tools: list[str]  # the programs that do the work
+    depfile: str  # the dependency file that the build asked for, if any
+    dependency_targets: list[str]
+    phony_dependencies: bool
+    debug: bool
+    self_contained: bool  # the object and the dependency file are all that it writes
+    is_cuda: bool = False
+    threads: int = 1
+
+    @property
+    def uses_torch(self) -> bool:
+        return includes_torch(self.include_dirs)
+
+    @property
+    def is_probe(self) -> bool:
+        """Is it a build system's test of the compiler, and no part of the product?"""
+        path = os.path.abspath(self.source)
+        folder = os.path.basename(os.path.dirname(path))
+        is_temporary = folder.startswith("tmp") and len(folder) == _TEMPORARY_NAME_LENGTH
+        if is_temporary and path.endswith(".c"):  # as setup scripts write them
+            return True
+        places = f"{path} {os.getcwd()}"
+        return any(mark in places for mark in _BUILD_SYSTEM_PROBES)
+
+    @property
+    def is_native(self) -> bool:
+        """Is it compiled for this machine's own CPU or GPU?"""
+        return any("=native" in flag or flag == "native" for flag in self.flags)
+
+
+class Command(Record):
+    argv: list[str]
+    environ: dict[str, str]
+    changes: Sequence[Change] = ()
+    unit: Unit | None = None  # if it compiles one file to one object
+
+
+def uses_other_files(flags: list[str]) -> bool:
+    return any(flag.startswith(_USE_OTHER_FILES) for flag in flags)
+
+
+def default_output(source: str) -> str:
+    return os.path.splitext(os.path.basename(source))[0] + ".o"
+
+
+def default_depfile(output: str) -> str:
+    return os.path.splitext(output)[0] + ".d"
+
+
+def includes_torch(include_dirs: list[str]) -> bool:
+    return any(folder.rstrip("/").endswith("torch/include") for folder in include_dirs)
