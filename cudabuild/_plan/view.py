@@ -34,7 +34,8 @@ _LAUNCHER = """#!/bin/sh
 for python in {python} /usr/bin/python3 python3; do command -v "$python" >/dev/null && break; done
 exec "$python" -IS {here}/shim/start.py {here} {role} "$@"
 """
-_START = """import sys
+_START = """import gc, sys
+gc.disable()  # a shim is short-lived, and its imports make no garbage
 sys.path.insert(0, sys.argv[1] + "/shim")
 from cudabuild_runtime.rewrite.main import main
 sys.exit(main())

@@ -28,7 +28,7 @@ def _run_ninja(words: list[str], view: ViewFacts, environ: dict[str, str]) -> in
     if program is None:
         programs.say("there is no ninja on PATH. Load its module, or run `pip install ninja`")
         return programs.NOT_FOUND
-    executor = _load_executor(view, read_settings(environ))
+    executor = None if words == ["--version"] else _load_executor(view, read_settings(environ))
     if executor:
         return executor.run_ninja([program, *words], environ)
     return programs.replace_process([program, *words], environ)
