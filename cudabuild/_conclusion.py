@@ -7,6 +7,7 @@ import contextlib
 from . import _report
 from ._check.all import apply_overrides
 from ._compile.progress import show_duration
+from ._core.fix import Fix
 from ._model import ERROR, WARNING, Finding
 from ._run import caches
 from ._run.session import Session
@@ -34,11 +35,19 @@ def summarise(session: Session, seconds: float) -> list[Finding]:
     findings = []
     for program in sorted(tally.bypasses):
         message = f"compiles went round the shim: {program} was called directly"
-        fix = "have the build call $CUDA_HOME/bin/nvcc, and unset PYTORCH_NVCC"
+        fix = Fix.advice("have the build call $CUDA_HOME/bin/nvcc")
+        if "PYTORCH_NVCC" in situation.environ:
+            fix = Fix.unset("PYTORCH_NVCC")
         findings.append(Finding("shim-bypassed", WARNING, message, fix))
-    if tally.native and situation.cluster:
+    partition = situation.settings.partition
+    is_built_there = situation.environ.get("SLURM_JOB_PARTITION") == partition
+    if tally.native and situation.cluster and not is_built_there:
         message = "-march=native ties this binary to the CPU of the node that built it"
-        fix = "build on the kind of node that runs it: cudabuild submit --build-partition NAME ..."
+        fix = Fix.advice(
+            "build on the kind of node that runs it: cudabuild submit --partition NAME"
+        )
+        if partition:
+            fix = Fix.again(submit=True, settings={"build_partition": partition})
         findings.append(Finding("march-native", WARNING, message, fix))
     return apply_overrides(findings, situation.settings)
 

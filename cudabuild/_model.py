@@ -23,7 +23,7 @@ class Finding(NamedTuple):
     code: str
     severity: str
     message: str
-    fix: Fix | str  # text is for a fix that was read from a record
+    fix: Fix | str
 
 
 class Rank(IntEnum):

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ._check.advice import Advisor, Proposal
-from ._check.all import check
+from ._check.advice import Advisor
+from ._check.all import check, errors
 from ._check.scope import Scope
 from ._config import Config
 from ._console import Console
+from ._core.fix import Fix, ModuleCommand
+from ._core.fix_text import Invocation, render
 from ._errors import UserError
-from ._model import ERROR, WARNING, Environ, Finding, Rank
+from ._model import WARNING, Environ, Finding, Rank
 from ._plan.steps import may_change_torch
 from ._resolve.toolchain import resolve
 from ._storage import Storage
@@ -25,6 +27,7 @@ from ._survey.subjects import Subject
 
 _MOST_MODULE_CHANGES = 10
 _TORCH_MAY_MEND = ("no-torch", "cpu-torch", "no-toolkit", "component-missing", "cxx-standard")
+_TORCH_MISMATCHES = ("cuda-major-mismatch", "cuda-minor-mismatch")
 
 
 @dataclass(frozen=True)
@@ -51,17 +54,20 @@ def prepare(call: Call) -> Checked:
     checked = _once(call, ())
     tried: list[str] = []
     while call.config.settings.auto_modules and len(tried) < _MOST_MODULE_CHANGES:
-        proposal = _next_module(checked)
-        if proposal is None:
+        commands, cause = _next_modules(checked)
+        if not commands:
             break
-        tried.append(proposal.module)
+        tried.append(commands[-1].words[-1])
         environ: Environ | None = call.environ
-        for words in proposal.commands:
-            environ = environ and modules.change(words, environ)[0]
-        if environ:
-            call.console.say(f"for this build: {proposal}")
-            call = replace(call, environ=environ)
-        checked = _once(call, tried)
+        for command in commands:
+            environ = environ and modules.change(command.words, environ)[0]
+        changed = replace(call, environ=environ or call.environ)
+        checked = _once(changed, tried)
+        if environ and cause not in [finding[:3] for finding in checked.findings]:
+            call.console.say(f"for this build: {render(Fix(tuple(commands)), Invocation())}")
+            call = changed
+        elif environ:  # the user's own choice outranks it, or it does not hold what its name says
+            checked = _once(call, tried)
     return checked
 
 
@@ -72,17 +78,22 @@ def scope_only(call: Call) -> Scope:
     return Scope(situation, toolchain, [], Advisor(situation, toolchain))
 
 
-def _next_module(checked: Checked) -> Proposal | None:
-    """The toolkit first, since what else fits depends on it."""
+def _next_modules(checked: Checked) -> tuple[list[ModuleCommand], tuple[str, ...]]:
+    """Module commands to try, and the code, severity and message of what they should mend.
+
+    The toolkit comes first, since what else fits depends on it.
+    """
     scope, advisor = checked.scope, checked.scope.advisor
     torch, cuda = scope.situation.torch, scope.toolchain.cuda
     wanted = torch.cuda if torch else ()
     if cuda is None or cuda.rank > Rank.MODULE:
-        proposal = advisor.propose("cuda", lambda v: not wanted or v[:1] == wanted[:1], wanted)
-        if proposal:
-            return proposal
-    fixes = [str(finding.fix) for finding in checked.findings if finding.severity == ERROR]
-    return next((advisor.proposals[fix] for fix in fixes if fix in advisor.proposals), None)
+        load = advisor.propose("cuda", lambda v: not wanted or v[:1] == wanted[:1], wanted)
+        if load:
+            return load.module_commands, ()
+    for finding in errors(checked.findings):
+        if isinstance(finding.fix, Fix) and finding.fix.module_commands:
+            return finding.fix.module_commands, finding[:3]
+    return [], ()
 
 
 def _once(call: Call, tried: Sequence[str]) -> Checked:
@@ -106,7 +117,7 @@ def _once(call: Call, tried: Sequence[str]) -> Checked:
 
 
 def _depends_on_torch(finding: Finding, situation: Situation) -> bool:
-    is_about_old_torch = situation.torch is not None and "mismatch" in finding.code
+    is_about_old_torch = situation.torch is not None and finding.code in _TORCH_MISMATCHES
     return finding.code in _TORCH_MAY_MEND or is_about_old_torch
 
 

@@ -82,7 +82,7 @@ class Cluster:
 
     def commands(self, folder):
         """Slurm's real commands for a login node that, unlike the others, keeps its network."""
-        for name in ("sinfo", "sbatch", "scontrol", "scancel", "squeue"):
+        for name in ("sinfo", "sbatch", "salloc", "srun", "scontrol", "scancel", "squeue"):
             write(
                 folder / name,
                 f'#!/bin/sh\nexec {" ".join(self.enter)} /usr/bin/{name} "$@"\n',

@@ -44,6 +44,7 @@ class Shell:
         self.folder = folder
         self.modulepath = folder / "modulefiles"
         self.module_command = None
+        self.mirrors = {}  # addresses in a pasted fix, and the local ones that stand in for them
         self.env = {name: v for name, v in os.environ.items() if _PASSED_ON.fullmatch(name)}
         self.env |= {
             "PATH": "/usr/bin:/bin",
@@ -141,12 +142,45 @@ class Shell:
         bash when SHELL names it.
         """
         line = fix["fix"] if isinstance(fix, dict) else fix
+        for address, local in self.mirrors.items():
+            line = line.replace(address, local)
+        assert "https://" not in line, line
         left = self.folder / "environment-after-fix"
         lines = [self._module_function(into), line, _KEEP_ENVIRONMENT[into]]
         script = tools.write(self.folder / "pasted", "\n".join(lines).replace("@LEFT@", str(left)))
         done = self.run(*_SHELLS[into], script, status=status, cwd=cwd)
         self.adopt(left.read_text())
         return done
+
+    def mend(self, code, *words, into="bash"):
+        """Paste the fix that `cudabuild WORDS` prints for a finding, and see the finding go."""
+        self.env["SHELL"] = into
+        done = self.cudabuild(*words, status=None)
+        fix = printed_fix(done.stdout + done.stderr, code)
+        calls_cudabuild = CUDABUILD in fix
+        after = self.paste(fix, into, status=None if calls_cudabuild else 0)
+        if not calls_cudabuild:
+            after = self.cudabuild(*words, status=None)
+        said = after.stdout + after.stderr
+        assert f"[{code}]" not in said, f"{fix}\n{said}"
+        # Status 1 is fine only for another finding: the call must have got as far as its checks.
+        assert after.returncode == 0 or (after.returncode == 1 and "error [" in said), said
+        return fix
+
+    def typed_findings(self, *words, log=None):
+        """The findings of `cudabuild WORDS`, or for a log, with each fix as a value."""
+        from cudabuild import _pipeline
+        from cudabuild._cli import main, parser
+        from cudabuild._explain.diagnose import diagnose_text
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.chdir(self.folder)
+            call = main._call(parser.parse(words), self.env)
+            if log is None:
+                found = _pipeline.prepare(call).findings
+            else:
+                found = diagnose_text(log, _pipeline.scope_only(call))
+        return {finding.code: finding for finding in found}
 
     def _module_function(self, shell):
         if self.module_command is None:

@@ -1,12 +1,16 @@
-"""Each check fires on its fault. Each is silent on the same toolchain without that fault."""
+"""Each check fires on its fault, is silent without it, and prints a fix that makes it go."""
 
+import json
 import re
 import shutil
 
 import pytest
 import tools
-from conftest import CUDABUILD
+from conftest import CUDABUILD, UV, printed_fix
+from stand_ins import make_uninstallable, offer_conda, offer_wheels, wheel
 from tools import compiler, cudnn, nccl, toolkit, torch_files, write
+
+from cudabuild._check.project import removed_apis
 
 TE = "transformer-engine"
 
@@ -26,7 +30,16 @@ def other_cuda(version, **options):
 
 
 def other_torch(*facts):
-    return lambda shell: torch_files(shell.site, *facts)
+    def replace(shell):
+        shutil.rmtree(next(shell.site.glob("torch-*.dist-info")))
+        torch_files(shell.site, *facts)
+
+    return replace
+
+
+def no_torch(shell):
+    for path in shell.site.glob("torch*"):
+        shutil.rmtree(path)
 
 
 def on_path(name, banner):
@@ -80,8 +93,8 @@ FAULTS = [
     ("cuda-minor-mismatch", "error", other_cuda("12.6"), "apex"),
     ("cuda-too-old", "error", other_cuda("11.8"), TE),
     ("cpu-torch", "error", other_torch("2.6.0+cpu", None), "flash-attn"),
-    ("no-torch", "error", lambda shell: shutil.rmtree(shell.site / "torch"), "flash-attn"),
-    ("no-torch", "warning", lambda shell: shutil.rmtree(shell.site / "torch"), ""),
+    ("no-torch", "error", no_torch, "flash-attn"),
+    ("no-torch", "warning", no_torch, ""),
     ("no-toolkit", "error", lambda shell: {"CUDA_HOME": ""}, ""),
     ("cxx-abi", "error", old_abi, ""),
     ("cxx-standard", "error", old_nvcc_for_cxx20, ""),
@@ -143,13 +156,109 @@ FAULTS = [
     ("code", "severity", "fault", "package"), FAULTS, ids=[f[0] for f in FAULTS]
 )
 def test_a_check_is_silent_until_its_fault_is_there(healthy, code, severity, fault, package):
+    offer_wheels(healthy)
+    offer_conda(healthy)
     write(healthy.folder / "project/CMakeLists.txt", "cmake_minimum_required(VERSION 3.5)\n")
     assert healthy.findings(*package.split(), status=0) == {}
-    variables = fault(healthy) or {}
-    findings = healthy.findings(*package.split(), **variables)
-    assert findings[code]["severity"] == severity and findings[code]["fix"]
-    has_error = any(finding["severity"] == "error" for finding in findings.values())
-    healthy.cudabuild("doctor", *package.split(), status=int(has_error), **variables)
+    cause(healthy, fault)
+    done = healthy.cudabuild("doctor", "--format=json", *package.split(), status=None)
+    findings = {finding["code"]: finding for finding in json.loads(done.stdout)["findings"]}
+    assert findings[code]["severity"] == severity
+    assert done.returncode == any(finding["severity"] == "error" for finding in findings.values())
+    if code == "low-memory":  # only a scheduler can give more: see test_slurm.py
+        assert healthy.typed_findings("doctor", package)[code].fix.is_advice
+    else:
+        healthy.mend(code, "doctor", *package.split())
+
+
+def cause(shell, fault):
+    shell.env |= {name: str(value) for name, value in (fault(shell) or {}).items()}
+    make_uninstallable(shell.site)
+
+
+def fault_of(code):
+    return next(fault for other, _, fault, _ in FAULTS if other == code)
+
+
+@pytest.mark.parametrize("into", ["tcsh", "fish", "zsh"])
+@pytest.mark.parametrize("code", ["compiler-too-old", "stubs-on-path", "no-python-headers"])
+def test_a_fix_is_for_the_users_shell(healthy, code, into):
+    offer_conda(healthy)
+    healthy.env |= {"CC": "gcc", "CPATH": "/it's mine!"}
+    cause(healthy, fault_of(code))
+    healthy.mend(code, "doctor", into=into)
+    assert healthy.env["CPATH"].endswith("/it's mine!")
+
+
+@pytest.mark.parametrize("installer", ["-m pip install", "uv pip install", "-m pip --python"])
+def test_a_fix_installs_with_what_the_target_has(healthy, installer):
+    offer_wheels(healthy)
+    if installer == "-m pip install":
+        for path in tools.TORCH_SITE.glob("pip*"):
+            tools.link(healthy.site / path.name, path)
+    if installer == "uv pip install":
+        tools.link(healthy.folder / "venv/bin/uv", UV)
+    cause(healthy, fault_of("cuda-major-mismatch"))
+    assert installer in healthy.mend("cuda-major-mismatch", "doctor")
+
+
+def test_conda_is_named_only_where_there_is_one(healthy):
+    del healthy.env["CUDNN_ROOT"]
+    assert healthy.typed_findings("doctor", TE)["component-missing"].fix.is_advice
+    offer_conda(healthy)
+    (healthy.folder / "venv/conda-meta").mkdir()
+    fix = healthy.mend("component-missing", "doctor", TE)
+    assert f" install -p {healthy.folder}/venv " in fix and CUDABUILD not in fix
+
+
+def test_a_gcc_from_conda_is_the_last_resort(healthy):
+    cause(healthy, other_cuda("12.4", newest_gcc=10))
+    assert healthy.typed_findings("doctor")["compiler-too-new"].fix.is_advice
+    offer_conda(healthy)
+    healthy.mend("compiler-too-new", "doctor")
+
+
+def test_a_tool_that_an_older_one_would_hide_is_put_first(healthy):
+    offer_wheels(healthy)
+    cmake_project(healthy)
+    healthy.env["PATH"] = f"/usr/bin:{healthy.env['PATH']}"
+    healthy.mend("tool-too-old", "doctor", "project")
+
+
+def test_a_sites_own_tool_is_not_looked_for_on_an_index(healthy):
+    recipe = 'name = "ours"\ntools = { our-generator = "2" }\n'
+    write(healthy.folder / "home/.config/cudabuild/recipes/ours.toml", recipe)
+    assert healthy.typed_findings("doctor", "ours")["tool-missing"].fix.is_advice
+
+
+def test_the_users_other_flags_outlive_the_fix_of_one(healthy):
+    cause(healthy, old_abi)
+    healthy.env["CXXFLAGS"] += " -O1"
+    healthy.mend("cxx-abi", "doctor")
+    assert healthy.env["CXXFLAGS"] == "-D_GLIBCXX_USE_CXX11_ABI=0 -O1"
+
+
+def test_a_variable_on_cudabuilds_own_line_is_mended_there(healthy):
+    fix = healthy.mend("unusable-variable", "--dry-run", "CC=none", "A=1", "make")
+    assert fix.endswith("cudabuild --dry-run A=1 make")
+
+
+def test_the_right_source_replaces_only_the_wrong_name(healthy):
+    install = ["--jobs=3", "--dry-run", "python", "-m", "pip", "install", "--no-deps"]
+    healthy.mirrors["https://github.com"] = healthy.folder.as_uri()
+    fix = healthy.mend("wrong-package", *install, "apex", "einops")
+    assert re.search(r"--jobs 3 .* --no-deps \S*git\+\S+ einops$", fix)
+    write(healthy.folder / "r.txt", "apex\n")
+    assert healthy.typed_findings(*install, "-r", "r.txt")["wrong-package"].fix.is_advice
+
+
+def test_torchs_index_is_asked_for_torch_alone(healthy):
+    """The request resolves to a torch for CUDA 13, and the toolkit is 12.4."""
+    index = offer_wheels(healthy)
+    wheel(index, "private", "1", {"private.py": ""})
+    no_torch(healthy)
+    fix = healthy.mend("cuda-major-mismatch", UV, "pip", "install", "torch", "private")
+    assert "private" not in fix and (healthy.site / "private.py").exists()
 
 
 @pytest.mark.parametrize(
@@ -158,9 +267,14 @@ def test_a_check_is_silent_until_its_fault_is_there(healthy, code, severity, fau
 )
 def test_the_temporary_folder(healthy, options, code):
     (healthy.folder / "tmp").mkdir()
-    script = f"mount -t tmpfs -o {options} none tmp && TMPDIR=$PWD/tmp {CUDABUILD} doctor"
-    said = healthy.run("unshare", "-rm", "sh", "-c", script, status=None).stdout
-    assert f"[{code}]" in said if code else "no findings" in said
+
+    def doctor_after(line):
+        mount = f"mount -t tmpfs -o {options} none tmp && export TMPDIR=$PWD/tmp"
+        script = f"{mount} && {line} && {CUDABUILD} doctor"
+        return healthy.run("unshare", "-rm", "bash", "-c", script, status=None).stdout
+
+    fix = printed_fix(doctor_after("true"), code) if code else "true"
+    assert "no findings" in doctor_after(fix)
 
 
 def test_a_fitting_gcc_takes_the_place_of_one_that_cannot_work(healthy):
@@ -193,6 +307,10 @@ def test_the_real_toolchain_is_healthy_and_a_made_up_library_fails_the_probe(she
     shell.venv("bare", torch=False)
     broken = cudnn(shell.folder / "cudnn", content="no library")
     assert "cuDNN" in shell.findings("--probe", CUDNN_ROOT=broken)["probe-failed"]["message"]
+    shell.use_modules("lmod")
+    shell.modulefile("cudnn/9", f"setenv EBROOTCUDNN {tools.WHEELS}/cudnn")
+    shell.env["CUDNN_ROOT"] = str(broken)
+    shell.mend("probe-failed", "doctor", "--probe")
 
 
 def test_a_source_tree_is_scanned_for_what_the_toolkit_lacks(healthy):
@@ -207,6 +325,7 @@ def test_a_source_tree_is_scanned_for_what_the_toolkit_lacks(healthy):
         "b.py:1",
     ]
     assert "CUSPARSE_SPMM_ALG_DEFAULT" in found[0]["fix"]
+    assert all(f.fix.is_advice for f in removed_apis(healthy.folder / "tree", (12, 4)))
 
 
 def test_every_code_is_documented():

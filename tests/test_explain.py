@@ -168,7 +168,8 @@ def test_a_sites_signature_comes_first(shell):
         '(?P<n>\\\\d+)"\nmessage = "full: {n}"\nfix = "ask"\n'
     )
     write(shell.folder / "home/.config/cudabuild/signatures/site.toml", entry)
-    assert cause(shell, "x\nquota 12: No space left on device")["message"].startswith("full: 12")
+    found = cause(shell, "x\nquota 12: No space left on device")
+    assert found["message"].startswith("full: 12") and found["fix"] == "ask"
 
 
 def test_a_huge_broken_log_is_read_in_bounded_memory(shell):

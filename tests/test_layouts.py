@@ -129,8 +129,15 @@ def test_a_dead_variable_is_reported_and_passed_over(shell):
     result = shell.json("env", CUDA_HOME="/no/such", CUDA_PATH=f":{tools.CUDA}")
     assert result["components"]["cuda"]["root"] == str(tools.CUDA)
     assert [f["fix"] for f in result["findings"]] == ["unset CUDA_HOME"]
+    shell.env["CUDA_HOME"] = "/no/such"
+    shell.mend("unusable-variable", "env")
     assert "holds no cuDNN" in shell.refusal("--root", "cudnn=/no/such", "env")
     assert "did you mean cudnn" in shell.refusal("--root", "cudn=/usr", "env")
+
+
+def test_a_toolkit_named_by_a_setting_need_not_have_every_part(shell):
+    found = components(shell, f"--root=cuda={tools.CUDA}")
+    assert found["cuda"]["origin"] == "--root" and "cublas" not in found
 
 
 def test_parts_of_another_cuda_major_are_not_mixed_in(shell):

@@ -53,13 +53,58 @@ def offer_toolkits(site):
         site.modulefile(f"cuda/{version}", f"setenv CUDA_HOME {root}")
 
 
-def test_the_fix_names_the_module_that_fits(site):
+@pytest.mark.parametrize("into", ["bash", "tcsh", "fish"])
+def test_the_fix_names_the_module_that_fits(site, into):
     offer_toolkits(site)
     site.module("load", "cuda/13.0.0")
-    fix = site.findings()["cuda-major-mismatch"]["fix"]
+    fix = site.mend("cuda-major-mismatch", "doctor", into=into)
     assert fix == "module swap cuda/13.0.0 cuda/12.4.1"
-    site.module(*fix.split()[1:])
     assert site.findings() == {}
+
+
+@pytest.mark.parametrize(
+    ("options", "variable"),
+    [
+        ([], "CUDA_PATH={}"),
+        ([], "CUDABUILD_ROOT=cuda={}"),
+        (["--root=cuda=13.0.0", "--jobs=3"], ""),
+        (["--module=cuda/13.0.0", "--jobs=3"], ""),
+    ],
+)
+def test_the_fix_clears_what_would_outrank_the_module(site, options, variable):
+    offer_toolkits(site)
+    site.env.update([variable.format(site.folder / "13.0.0").split("=", 1)] if variable else [])
+    fix = site.mend("cuda-major-mismatch", "doctor", *options)
+    assert "cuda/12.4.1" in fix and ("--jobs 3" in fix) == bool(options)
+
+
+@pytest.mark.parametrize("into", ["bash", "tcsh", "fish"])
+def test_the_fix_loads_a_gcc_in_place_of_a_pinned_one(site, into):
+    offer_toolkits(site)
+    tools.link(site.folder / "gcc-11/g++", "/usr/bin/g++-11")
+    tools.link(site.folder / "gcc-11/gcc", "/usr/bin/gcc-11")
+    site.modulefile("gcc/11.3", f"prepend-path PATH {site.folder}/gcc-11")
+    site.module("load", "cuda/12.4.1")
+    site.env["CXX"] = str(tools.compiler(site.folder, "g++ (GCC) 4.8.5"))
+    assert site.json("env", "--auto-modules")["modules"] == ["cuda/12.4.1"]
+    assert site.mend("compiler-too-old", "doctor", into=into).endswith("module load gcc/11.3")
+
+
+def test_the_fix_replaces_a_library_of_another_module_family(site):
+    offer_toolkits(site)
+    for name, cuda in (("old-libraries/1", "11.8"), ("nccl/2.21.5", "12.4")):
+        root = tools.nccl(site.folder / name, content=f"+cuda{cuda}")
+        site.modulefile(name, f"setenv {'NCCL_HOME' if cuda == '11.8' else 'NCCL_DIR'} {root}")
+    site.module("load", "cuda/12.4.1", "old-libraries")
+    site.mend("library-other-cuda", "doctor")
+
+
+def test_the_fix_unloads_the_module_that_shadows_torchs_library(site):
+    offer_toolkits(site)
+    cudnn(site.site / "nvidia/cudnn", "9.10.2")
+    site.modulefile("cudnn/9.1", f"prepend-path LD_LIBRARY_PATH {cudnn(site.folder / 'old')}/lib")
+    site.module("load", "cuda/12.4.1", "cudnn")
+    assert site.mend("library-shadowed", "doctor") == "module unload cudnn/9.1"
 
 
 def test_the_fix_includes_a_hierarchys_prerequisites(shell):
@@ -71,10 +116,8 @@ def test_the_fix_includes_a_hierarchys_prerequisites(shell):
     shell.modulefile(
         "cuda/12.4.1", f"setenv CUDA_HOME {toolkit(shell.folder / 'c', '12.4')}", folder=below
     )
-    assert (
-        shell.findings()["no-toolkit"]["fix"] == "module load gcc/12.2 && module load cuda/12.4.1"
-    )
     assert shell.json("env", "--auto-modules")["modules"] == ["gcc/12.2", "cuda/12.4.1"]
+    assert shell.mend("no-toolkit", "doctor") == "module load gcc/12.2 && module load cuda/12.4.1"
 
 
 def test_auto_modules_picks_a_fitting_set(site):
@@ -97,12 +140,13 @@ def test_auto_modules_picks_a_fitting_set(site):
 
 
 def test_explain_names_the_module_that_has_the_header(site):
-    site.modulefile("cudnn/9.1.0", "setenv CUDNN_ROOT /somewhere")
-    log = "a.h:3:10: fatal error: cudnn.h: No such file or directory"
-    assert (
-        site.findings("-", command="explain", input=log)["missing-header"]["fix"]
-        == "module load cudnn/9.1.0"
-    )
+    site.modulefile("cudnn/9.1.0", f"prepend-path CPATH {cudnn(site.folder / 'cudnn')}/include")
+    compile_it = ["g++", "-c", tools.write(site.folder / "a.cpp", "#include <cudnn.h>\n")]
+    log = site.run(*compile_it, status=1).stderr
+    finding = site.findings("-", command="explain", input=log)["missing-header"]
+    assert finding["fix"] == "module load cudnn/9.1.0"
+    site.paste(finding)
+    site.run(*compile_it)
 
 
 def test_a_container_ignores_the_hosts_modules(shell):

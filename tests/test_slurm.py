@@ -11,7 +11,7 @@ import psutil
 import pytest
 import tools
 from cluster import Cluster
-from conftest import CUDABUILD, gpu_code
+from conftest import CUDABUILD, gpu_code, printed_fix
 from hypothesis import given
 from hypothesis import strategies as st
 from tools import write
@@ -75,7 +75,38 @@ def test_a_login_node_is_spared(login):
     done = login.cudabuild("--login-jobs=1", "make")
     assert int(done.stdout.split()[0]) >= 10 and done.stdout.split()[1] == "1"
     assert "cudabuild submit make" in done.stderr and "[march-native]" in done.stderr
-    assert "cudabuild submit make" in login.refusal("--login-builds=refuse", "make", status=1)
+    assert "cudabuild submit make" in login.refusal(
+        "make", status=1, CUDABUILD_LOGIN_BUILDS="refuse"
+    )
+
+
+def run_as_job(login, fix):
+    """Paste a fix that submits, and give the job's output."""
+    return login.paste(fix.replace(" submit ", " submit --wait ", 1)).stdout
+
+
+def test_a_fix_that_moves_the_build_to_a_node_works(login):
+    write(login.folder / "a.cu")
+    write(login.folder / "Makefile", "all:\n\t@nvcc -c a.cu -Xcompiler -march=native; echo built\n")
+    said = login.refusal("--login-builds=refuse", "make", status=1)
+    assert "built\n" in run_as_job(login, printed_fix(said, "login-node"))
+    said = login.cudabuild("--partition=hopper", "make").stderr
+    in_job = run_as_job(login, printed_fix(said, "march-native"))
+    assert "built\n" in in_job and "[march-native]" not in in_job
+
+
+def test_a_fix_gets_more_memory_than_the_job_has(login):
+    doctor = [CUDABUILD, "doctor", "flash-attn"]
+    small = ["salloc", "--mem=1000", "--partition=hopper"]
+    fix = printed_fix(login.run(*small, *doctor, status=1).stdout, "low-memory")
+    said = login.run(*small, "bash", "-c", fix, status=None).stdout
+    assert "flash-attn" in fix and "archs" in said and "[low-memory]" not in said
+
+
+def test_a_fix_gets_a_gpu(login):
+    script = 'test -n "$SLURM_GPUS_ON_NODE" || { echo No GPUs found; exit 1; }'
+    write(login.folder / "Makefile", f"all:\n\t@{script.replace('$', '$$')}\n")
+    assert login.mend("no-gpu-at-build", "make").startswith("srun --gres=gpu:1 ")
 
 
 def test_a_job_with_no_network_installs_and_imports(login, web):

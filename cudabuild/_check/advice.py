@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
-import shlex
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import TypeVar
 
+from .._core.fix import Fix, ModuleCommand
 from .._model import Toolchain
 from .._survey import catalog
 from .._survey.catalog import Offer
@@ -16,17 +16,10 @@ from .._survey.situation import Situation
 from .._versions import Version, numbers
 
 Accept = Callable[[Version], bool]
+_Other = TypeVar("_Other")
 
 _OTHER_NAMES = {"gcc": ("gcc", "gnu", "gcc-native", "gcccore"), "python": ("python", "cray-python")}
 _FOR_CUDA = re.compile(r"cuda[-_./]?(\d+(?:\.\d+)?)|[-_]cu(\d\d)|-(\d\d)\.x", re.IGNORECASE)
-
-
-class Proposal(NamedTuple):
-    module: str
-    commands: tuple[tuple[str, ...], ...]
-
-    def __str__(self) -> str:
-        return " && ".join(shlex.join(["module", *words]) for words in self.commands)
 
 
 class Advisor:
@@ -44,22 +37,18 @@ class Advisor:
         self._cuda = toolchain.cuda.version if toolchain.cuda else ()
         self._loaded = [] if situation.stale_modules else loaded_names(situation.environ)
         self._skip = {*skip, *self._loaded}
-        self.proposals: dict[str, Proposal] = {}  # by the text of the fix
 
     @functools.cached_property
     def _offers(self) -> list[Offer]:
         return catalog.offers(self._situation.environ) if self._may_list else []
 
     def fix(
-        self, what: str, otherwise: str, accept: Accept | None = None, best: Version = ()
-    ) -> str:
-        proposal = self.propose(what, accept, best)
-        if proposal is None:
-            return otherwise
-        self.proposals[str(proposal)] = proposal
-        return str(proposal)
+        self, what: str, otherwise: _Other, accept: Accept | None = None, best: Version = ()
+    ) -> Fix | _Other:
+        return self.propose(what, accept, best) or otherwise
 
-    def propose(self, what: str, accept: Accept | None, best: Version = ()) -> Proposal | None:
+    def propose(self, what: str, accept: Accept | None, best: Version = ()) -> Fix | None:
+        """The module commands that load the best module for `what`, which comes last."""
         ranked = []
         for offer in self._offers:
             version = self._version(what, offer.name)
@@ -76,7 +65,7 @@ class Advisor:
         demanded = catalog.prerequisites(name, self._situation.environ)
         missing += [module for module in demanded if not self._is_loaded(module)]
         steps = [self._load(module, what if module == name else "") for module in (*missing, name)]
-        return Proposal(name, tuple(dict.fromkeys(steps)))
+        return Fix(tuple(map(ModuleCommand, dict.fromkeys(steps))))
 
     def _is_loaded(self, name: str) -> bool:
         return any(f"{module}/".startswith(f"{name}/") for module in self._loaded)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._model import ERROR, WARNING, Compiler, Finding
+from .._core.fix import Fix
+from .._model import ERROR, WARNING, Finding
 from .._resolve.compiler import UNFIT_FAMILIES, is_too_new, is_too_old, least_gcc, show
 from .._survey import compilers
 from .._survey.command import INSTALLERS, Kind
 from .._survey.programs import ask, which
 from .._versions import Version, dotted, numbers
 from .scope import Scope
+from .toolchain_fixes import get_gcc, get_python_headers, get_tool
 
 
 def check(scope: Scope) -> Iterator[Finding]:
@@ -29,7 +30,7 @@ def _compilers(scope: Scope) -> Iterator[Finding]:
     cc, cxx, nvcc = scope.toolchain.cc, scope.toolchain.cxx, scope.toolchain.nvcc
     torch = scope.situation.torch if scope.uses_torch else None
     if cxx is None:
-        yield Finding("no-compiler", ERROR, "there is no C++ compiler", _load_gcc(scope))
+        yield Finding("no-compiler", ERROR, "there is no C++ compiler", fitting_gcc(scope))
         return
     if nvcc and scope.who_needs("cuda") and is_too_new(cxx, nvcc):
         flags = [
@@ -39,42 +40,29 @@ def _compilers(scope: Scope) -> Iterator[Finding]:
         newest = nvcc.newest_gcc if cxx.family == "gcc" else nvcc.newest_clang
         message = f"{show(cxx)} is too new: this nvcc takes {cxx.family} up to {newest}"
         yield Finding(
-            "compiler-too-new", WARNING if is_overridden else ERROR, message, _load_gcc(scope)
+            "compiler-too-new", WARNING if is_overridden else ERROR, message, fitting_gcc(scope)
         )
     if is_too_old(cxx, torch):
         message = f"{show(cxx)} is too old: this torch needs gcc {least_gcc(torch)} or later"
-        yield Finding("compiler-too-old", ERROR, message, _load_gcc(scope))
+        yield Finding("compiler-too-old", ERROR, message, fitting_gcc(scope))
     unfit = next((c for c in (cxx, cc) if c and c.family in UNFIT_FAMILIES), None)
     if torch and unfit:
         is_insisted = bool(scope.situation.settings.host_compiler)
         message = f"{show(unfit)} cannot build torch extensions, which need gcc or clang"
         yield Finding(
-            "compiler-unfit", WARNING if is_insisted else ERROR, message, _load_gcc(scope)
+            "compiler-unfit", WARNING if is_insisted else ERROR, message, fitting_gcc(scope)
         )
     elif cc and (cc.family, cc.version[:1]) != (cxx.family, cxx.version[:1]):
         partner = compilers.partner(cxx, False, scope.situation.environ)
-        fix = f"export CC={shlex.quote(partner.command[0])}" if partner else "unset CC CXX"
+        fix = Fix.set_variable("CC", partner.command[0]) if partner else Fix.unset("CC", "CXX")
         yield Finding("compiler-mix", WARNING, f"CC is {show(cc)}, but CXX is {show(cxx)}", fix)
 
 
-def _load_gcc(scope: Scope) -> str:
-    situation, nvcc = scope.situation, scope.toolchain.nvcc
-    least = least_gcc(situation.torch if scope.uses_torch else None)
-    newest = (nvcc.newest_gcc if nvcc else None) or 99
-
-    def fits(version: Version) -> bool:
-        return (least,) <= version[:1] <= (newest,)
-
-    def export(gcc: Compiler) -> str:
-        return f"unset CC; export CXX={shlex.quote(gcc.command[0])}"
-
-    others = (gcc for gcc in compilers.other_gccs(situation.environ) if fits(gcc.version))
-    conda = f"conda install -c conda-forge 'gxx>={least},<{newest + 1}'"
-    otherwise = next(map(export, others), conda)
-    fix = scope.advisor.fix("gcc", otherwise, fits)
-    is_pinned = any(name in situation.environ for name in ("CC", "CXX"))
-    by_module = any(map(situation.hints.setter_of, ("CC", "CXX")))
-    return f"unset CC CXX && {fix}" if fix != otherwise and is_pinned and not by_module else fix
+def fitting_gcc(scope: Scope) -> Fix:
+    """How to get a gcc that both torch and nvcc accept."""
+    nvcc = scope.toolchain.nvcc
+    least = least_gcc(scope.situation.torch if scope.uses_torch else None)
+    return get_gcc(scope, least, nvcc.newest_gcc if nvcc else None)
 
 
 def _python_headers(scope: Scope) -> Iterator[Finding]:
@@ -88,10 +76,7 @@ def _python_headers(scope: Scope) -> Iterator[Finding]:
     )
     folders = [target.include, target.prefix / "include", *map(Path, filter(None, listed))]
     if not any((folder / "Python.h").exists() for folder in folders):
-        version = dotted(target.version[:2])
-        otherwise = f"conda create -n py python={version}"
-        proposal = scope.advisor.propose("python", None, target.version[:2])
-        fix = f"{proposal or otherwise}  # then make the environment anew with that Python"
+        fix = get_python_headers(scope)
         yield Finding("no-python-headers", ERROR, f"{target.include} holds no Python.h", fix)
 
 
@@ -109,9 +94,7 @@ def _conda_linker(scope: Scope) -> Iterator[Finding]:
             f"conda's linker {linker} ({dotted(old) or 'of no known version'}) is older than the "
             f"compiler's ({dotted(new)}), and may not read this system's libraries"
         )
-        yield Finding(
-            "conda-linker", WARNING, message, shlex.join(["mv", str(linker), f"{linker}.old"])
-        )
+        yield Finding("conda-linker", WARNING, message, Fix.run("mv", str(linker), f"{linker}.old"))
 
 
 def _version_of(program: Path, scope: Scope) -> Version:
@@ -142,8 +125,7 @@ def _tools(scope: Scope) -> Iterator[Finding]:
         program = which(named, situation.environ)
         version = _version_of(program, scope) if program else ()
         if (program is None and tool != "ninja") or (version and version < least):
-            install = scope.pip_install(f"{tool}>={dotted(least)}")
-            fix = scope.advisor.fix(tool, install, least.__le__)
+            fix = get_tool(scope, tool, least)
             found = f"{program} is {dotted(version)}" if program else "there is none"
             code = "tool-too-old" if program else "tool-missing"
             yield Finding(code, ERROR, f"{tool} {dotted(least)} or later is needed; {found}", fix)

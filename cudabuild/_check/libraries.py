@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._core.fix import Fix
 from .._knowledge import table
 from .._model import ERROR, WARNING, Component, Finding, Rank
 from .._resolve.components import fetched_toolkit
@@ -17,15 +17,12 @@ from .._survey.programs import entries
 from .._textfile import peek
 from .._versions import Version, dotted, numbers
 from .scope import Scope
+from .toolchain_fixes import HFI1_ADVICE, get_component, get_cuda, get_cuda_from
 
 _CUDA_IN_BINARY = re.compile(rb"lib(?:cudart|cublas|cublasLt)\.so\.(\d\d)|\+cuda(\d\d)\.\d")
 _CUDA_IN_PATH = re.compile(r"cu(?:da)?[-_.]?(1[0-9])(?:\D|$)|-(1\d)\.x", re.IGNORECASE)
 _BYTES_SEARCHED = 16 << 20
 _TORCH_INCLUDES = ("cublas", "cusparse", "cusolver")
-_HFI1_FIX = (
-    "rpm2cpio ifs-kernel-updates-devel-*.rpm | cpio -idD hfi1 && cudabuild --root hfi1=hfi1 make"
-    "  # the RPM is part of the Omni-Path software"
-)
 
 
 def will_fetch_toolkit(scope: Scope) -> bool:
@@ -42,23 +39,25 @@ def check(scope: Scope) -> Iterator[Finding]:
             yield from _split_versions(scope, component, component.lib)
             yield from _other_cuda(scope, component, component.lib)
     yield from _driver_headers_for_gpus(scope)
-    yield from _shadows(scope)
-    yield from _stubs(scope)
+    if scope.uses_torch:
+        yield from shadows(scope)
+    yield from stubs(scope)
 
 
 def _missing(scope: Scope) -> Iterator[Finding]:
     situation, cuda = scope.situation, scope.toolchain.cuda
     wanted = situation.torch.cuda if situation.torch and scope.uses_torch else ()
     if cuda is None and scope.who_needs("cuda") and not will_fetch_toolkit(scope):
-        conda = "conda install -c conda-forge cuda-toolkit"
-        fix = scope.load_cuda(wanted) if wanted else scope.advisor.fix("cuda", conda)
+        fix = get_cuda(scope, wanted) if wanted else get_component(scope, "cuda")
+        if fix.is_advice and fetched_toolkit(situation):
+            fix = Fix.again(settings={"fetch_toolkit": True})
         message = f"no CUDA toolkit with nvcc was found, and {scope.who_needs('cuda')} needs one"
         yield Finding("no-toolkit", ERROR, message, fix)
     for recipe in scope.recipes:
         least = numbers(recipe.least_cuda)
         if cuda and cuda.version < least:
             message = f"{recipe.name} needs CUDA {recipe.least_cuda}, not {dotted(cuda.version)}"
-            yield Finding("cuda-too-old", ERROR, message, scope.load_cuda(max(wanted, least)))
+            yield Finding("cuda-too-old", ERROR, message, get_cuda_from(scope, least, wanted))
     needs = [name for subject in scope.subjects for name in subject.needs if name != "cuda"]
     # ATen's CUDA headers include these, but not every extension includes those.
     likely = _TORCH_INCLUDES if cuda and wanted and situation.command.argv and scope.recipes else ()
@@ -67,7 +66,9 @@ def _missing(scope: Scope) -> Iterator[Finding]:
         if kind and name not in scope.toolchain.components:
             who = scope.who_needs(name) or "torch's headers"
             message = f"{kind.title} ({kind.header}) was not found, and {who} needs it"
-            yield Finding("component-missing", scope.severity_for(name), message, get(scope, name))
+            yield Finding(
+                "component-missing", scope.severity_for(name), message, get_component(scope, name)
+            )
 
 
 def _driver_headers_for_gpus(scope: Scope) -> Iterator[Finding]:
@@ -80,18 +81,7 @@ def _driver_headers_for_gpus(scope: Scope) -> Iterator[Finding]:
                 "hfi1_user.h and hfi1_ioctl.h of the Omni-Path driver"
             )
             severity = WARNING if hfi1.rank is Rank.SETTING else ERROR
-            yield Finding("component-missing", severity, message, _HFI1_FIX)
-
-
-def get(scope: Scope, name: str) -> str:
-    """How to get a component."""
-    kind = scope.situation.kinds[name]
-    if name == "hfi1":
-        return _HFI1_FIX
-    root = f"cudabuild --root {name}=PATH ..."
-    return scope.advisor.fix(
-        name, f"conda install -c conda-forge {kind.package}" if kind.package else root
-    )
+            yield Finding("component-missing", severity, message, HFI1_ADVICE)
 
 
 def _file_version(lib: Path, library: str) -> Version:
@@ -108,7 +98,9 @@ def _split_versions(scope: Scope, component: Component, lib: Path) -> Iterator[F
             f"{dotted(component.version)}, but its library in {lib} is {dotted(of_file)}"
         )
         severity = scope.severity_for(component.name)
-        yield Finding("library-version-split", severity, message, get(scope, component.name))
+        yield Finding(
+            "library-version-split", severity, message, get_component(scope, component.name)
+        )
 
 
 def _other_cuda(scope: Scope, component: Component, lib: Path) -> Iterator[Finding]:
@@ -134,10 +126,10 @@ def _other_cuda(scope: Scope, component: Component, lib: Path) -> Iterator[Findi
             f"{max(majors)}, but the toolkit is {dotted(cuda.version)}"
         )
         severity = scope.severity_for(component.name) if in_files else WARNING
-        yield Finding("library-other-cuda", severity, message, get(scope, component.name))
+        yield Finding("library-other-cuda", severity, message, get_component(scope, component.name))
     elif component.name == "nccl" and component.version < numbers(least):
         message = f"CUDA {cuda.version[0]} needs NCCL {least}, not {dotted(component.version)}"
-        yield Finding("library-other-cuda", WARNING, message, get(scope, "nccl"))
+        yield Finding("library-other-cuda", WARNING, message, get_component(scope, "nccl"))
 
 
 def _cuda_majors(files: list[Path]) -> list[int]:
@@ -149,9 +141,9 @@ def _cuda_majors(files: list[Path]) -> list[int]:
     return sorted(majors)
 
 
-def _shadows(scope: Scope) -> Iterator[Finding]:
+def shadows(scope: Scope) -> Iterator[Finding]:
     situation = scope.situation
-    for name in ("cudnn", "nccl", "nvjitlink") if scope.uses_torch else ():
+    for name in ("cudnn", "nccl", "nvjitlink"):
         copy, kind = scope.toolchain.torch_copies.get(name), situation.kinds[name]
         folders = entries("LD_LIBRARY_PATH", situation.environ)
         first = next(
@@ -173,23 +165,22 @@ def _shadows(scope: Scope) -> Iterator[Finding]:
             yield Finding("library-shadowed", WARNING, message, _drop_from_loader(scope, first))
 
 
-def _stubs(scope: Scope) -> Iterator[Finding]:
+def stubs(scope: Scope) -> Iterator[Finding]:
     for folder in entries("LD_LIBRARY_PATH", scope.situation.environ):
         if "stubs" in Path(folder).parts and os.path.isdir(folder):
             message = f"{folder} is on LD_LIBRARY_PATH: programs may load a stub, not the driver"
             yield Finding("stubs-on-path", WARNING, message, _without(folder, scope))
 
 
-def _drop_from_loader(scope: Scope, folder: str) -> str:
+def _drop_from_loader(scope: Scope, folder: str) -> Fix:
     for module in scope.situation.modules:
         is_toolkit = os.path.exists(f"{roots_of(folder)[0]}/bin/nvcc")
         if folder in module.values.get("LD_LIBRARY_PATH", []) and not is_toolkit:
-            return shlex.join(["module", "unload", module.name])
+            return Fix.module("unload", module.name)
     return _without(folder, scope)
 
 
-def _without(folder: str, scope: Scope) -> str:
-    rest = [f for f in entries("LD_LIBRARY_PATH", scope.situation.environ) if f != folder]
-    return (
-        f"export LD_LIBRARY_PATH={shlex.quote(':'.join(rest))}" if rest else "unset LD_LIBRARY_PATH"
-    )
+def _without(folder: str, scope: Scope) -> Fix:
+    name = "LD_LIBRARY_PATH"
+    rest = [entry for entry in entries(name, scope.situation.environ) if entry != folder]
+    return Fix.set_variable(name, ":".join(rest)) if rest else Fix.unset(name)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterator
 
+from .._core.fix import Fix
 from .._knowledge import table
 from .._model import ERROR, WARNING, Finding
+from .._survey.command import Kind
 from .._survey.machine import temporary_folder
 from .._versions import GIB, dotted, numbers, show_size
+from .machine_fixes import ROOMY, other_temporary_folder, with_memory
 from .scope import Scope
+from .toolchain_fixes import get_cuda
 
 TORCH_COMPILE = 3 * GIB
 _LEAST_FOR_A_KNOWN_PACKAGE = 3 * GIB // 2
-_TMP_FULL, _TMP_TIGHT = 64 << 20, GIB
+_TMP_FULL = 64 << 20
 
 
 def check(scope: Scope) -> Iterator[Finding]:
@@ -36,7 +39,7 @@ def _driver(scope: Scope) -> Iterator[Finding]:
             f"this machine's driver {dotted(driver)} cannot run what CUDA {dotted(cuda.version)} "
             f"builds: that takes {dotted(needed)} or later"
         )
-        yield Finding("driver-too-old", WARNING, message, scope.load_cuda((newest,)))
+        yield Finding("driver-too-old", WARNING, message, get_cuda(scope, (newest,)))
 
 
 def _login_node(scope: Scope) -> Iterator[Finding]:
@@ -46,7 +49,7 @@ def _login_node(scope: Scope) -> Iterator[Finding]:
         and situation.settings.login_builds == "refuse"
         and situation.command.argv
     ):
-        fix = shlex.join(["cudabuild", "submit", *situation.command.argv])
+        fix = Fix.again(submit=True)
         yield Finding("login-node", ERROR, "this site does not allow builds on a login node", fix)
 
 
@@ -59,7 +62,9 @@ def _memory(scope: Scope) -> Iterator[Finding]:
             f"{limit.origin} allows {show_size(limit.amount)} of memory, "
             f"and one compile can take {show_size(needed)}"
         )
-        fix = f"srun --mem={4 * needed // GIB}G --cpus-per-task=4 --pty bash"
+        situation = scope.situation
+        builds = situation.command.kind not in (Kind.NONE, Kind.PROGRAM)
+        fix = with_memory(4 * needed, situation.cluster, situation.settings, builds)
         yield Finding("low-memory", ERROR if is_hopeless else WARNING, message, fix)
 
 
@@ -67,8 +72,8 @@ def _temporary_folder(scope: Scope) -> Iterator[Finding]:
     folder = temporary_folder(scope.situation.environ)
     status = os.statvfs(folder)
     free = status.f_bavail * status.f_frsize
-    fix = 'mkdir -p "$HOME/tmp" && export TMPDIR="$HOME/tmp"'
-    if status.f_blocks and free < _TMP_TIGHT:
+    fix = other_temporary_folder(scope.situation.environ)
+    if status.f_blocks and free < ROOMY:
         message = f"the temporary folder {folder} has only {show_size(free)} free"
         yield Finding("tmp-full", ERROR if free < _TMP_FULL else WARNING, message, fix)
     if status.f_flag & os.ST_NOEXEC:

@@ -9,6 +9,7 @@ from pathlib import Path
 from .._model import ERROR, Finding
 from .._survey.programs import ask
 from .scope import Scope
+from .toolchain_fixes import get_component
 
 _KERNEL = (
     "#include <cuda_runtime.h>\n__global__ void kernel() {}\nint main() { kernel<<<1, 1>>>(); }\n"
@@ -47,6 +48,4 @@ def probe(scope: Scope, env: Mapping[str, str], usable: list[str]) -> Iterator[F
                 message = (
                     f"a program that uses {kind.title} ({component.origin}) does not build: {first}"
                 )
-                yield Finding(
-                    "probe-failed", ERROR, message, f"cudabuild --root {name}=PATH doctor --probe"
-                )
+                yield Finding("probe-failed", ERROR, message, get_component(scope, name))

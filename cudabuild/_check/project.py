@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._core.fix import Fix
 from .._knowledge import table
 from .._model import ERROR, WARNING, Finding
 from .._survey.command import option_value
@@ -15,6 +15,7 @@ from .._survey.source import files_in
 from .._textfile import peek
 from .._versions import Version, dotted, numbers
 from .scope import Scope
+from .toolchain_fixes import get_nccl_net_header
 
 _CODE = {".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".inc", ".inl", ".pyx"}
 _SCRIPTS = {".py", ".bzl", ".tpl", ".cmake", ".txt", ".sh", ".mk"}
@@ -30,12 +31,18 @@ def check(scope: Scope) -> Iterator[Finding]:
         recipe = situation.recipes.named(item.name)
         is_from_index = not item.location and not situation.request.has("--no-index")
         if recipe and recipe.source and is_from_index and _is_subject(scope, recipe.name):
-            words = [*situation.command.head, recipe.source]
+            fix = _from_source(situation.command.argv, item.text, recipe.source)
             message = f"the package index does not have this {recipe.name}; its source is in git"
             message += " (the index's package of that name is unrelated)" if recipe.markers else ""
-            yield Finding("wrong-package", ERROR, message, shlex.join(["cudabuild", *words]))
+            yield Finding("wrong-package", ERROR, message, fix)
     if situation.command.verb == "configure":
         yield from _nccl_net_header(scope)
+
+
+def _from_source(argv: tuple[str, ...], requirement: str, source: str) -> Fix:
+    if requirement not in argv:
+        return Fix.advice(f"in the requirements file, write {source} in place of {requirement}")
+    return Fix.again(command=[source if word == requirement else word for word in argv])
 
 
 def _is_subject(scope: Scope, name: str) -> bool:
@@ -65,10 +72,7 @@ def _nccl_net_header(scope: Scope) -> Iterator[Finding]:
         return
     if not any(path.name == "nccl_net.h" for path in files_in(script.parent)):
         message = "this version needs nccl_net.h, which only NCCL's source tree has"
-        fix = (
-            "git clone https://github.com/NVIDIA/nccl && cudabuild make -C nccl src.build && "
-            "cudabuild --root nccl=nccl/build ./configure  # or take a release with the header"
-        )
+        fix = get_nccl_net_header(situation.cwd, situation.environ)
         yield Finding("nccl-net-missing", ERROR, message, fix)
 
 
@@ -96,7 +100,9 @@ def removed_apis(folder: Path, cuda: Version) -> Iterator[Finding]:
             for message, fix in hits:
                 count += 1
                 # Only the build knows whether it compiles this file.
-                yield Finding("removed-api", WARNING, f"{path}:{number}: {message}", fix)
+                yield Finding(
+                    "removed-api", WARNING, f"{path}:{number}: {message}", Fix.advice(fix)
+                )
 
 
 def _live_lines(text: str, is_code: bool) -> Iterator[tuple[int, str]]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._archs import Arch
+from .._core.fix import Fix
 from .._knowledge import table
 from .._model import ERROR, WARNING, Toolchain
 from .._recipes import Recipe
@@ -15,6 +16,7 @@ from .._survey.subjects import Subject
 from .._survey.toolkit import by_toolkit
 from .._versions import Version, dotted, numbers
 from .advice import Advisor
+from .installing import PythonInstaller, find_python_installer
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,19 @@ class Scope:
             [str(target.python) if target else "python", "-m", "pip", "install", *words]
         )
 
-    def install_torch_for(self, cuda: Version) -> str:
-        return self.pip_install(
-            "--force-reinstall",
-            "torch",
-            "--index-url",
-            torch_index(cuda, self.toolchain.architectures.gpus),
-        )
+    @property
+    def installer(self) -> PythonInstaller:
+        here = self.situation
+        return find_python_installer(here.target, here.command, here.request, here.environ)
 
-    def load_cuda(self, wanted: Version, otherwise: str = "") -> str:
-        conda = f"conda install -c conda-forge cuda-toolkit={dotted(wanted)}"
-        return self.advisor.fix("cuda", otherwise or conda, lambda v: v[:1] == wanted[:1], wanted)
+    def install_torch(self, requirement: str = "torch", force: bool = False) -> Fix:
+        """Install the torch for the toolkit's CUDA, in place of any that is there."""
+        cuda, gpus = self.toolchain.cuda, self.toolchain.architectures.gpus
+        return self.installer.install(
+            requirement,
+            index_url=torch_index(cuda.version, gpus) if cuda else "",
+            reinstall="torch" if force or self.situation.torch else "",
+        )
 
 
 def torch_index(cuda: Version, gpus: Sequence[Arch]) -> str:

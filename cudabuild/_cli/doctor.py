@@ -6,7 +6,6 @@ from .. import _report
 from .._check.all import apply_overrides
 from .._check.probe import probe
 from .._check.project import removed_apis
-from .._check.scope import torch_index
 from .._model import WARNING, Finding
 from .._pipeline import Call, prepare
 from .._plan import view
@@ -21,13 +20,8 @@ def doctor(call: Call, parsed: Parsed) -> int:
     plan, situation, toolchain = make_plan(scope), scope.situation, scope.toolchain
     more: list[Finding] = []
     if situation.torch is None and not call.packages:
-        index = (
-            ["--index-url", torch_index(toolchain.cuda.version, toolchain.architectures.gpus)]
-            if toolchain.cuda
-            else []
-        )
         message = "the target Python has no torch, which most extensions are built against"
-        more.append(Finding("no-torch", WARNING, message, scope.pip_install("torch", *index)))
+        more.append(Finding("no-torch", WARNING, message, scope.install_torch()))
     cuda = (
         toolchain.cuda.version
         if toolchain.cuda

@@ -6,9 +6,10 @@ import gzip
 import sys
 from pathlib import Path
 
+from .._core.fix import Fix
 from .._errors import UserError
 from .._explain.diagnose import diagnose, diagnose_configure
-from .._model import Finding
+from .._model import ERROR, Finding
 from .._pipeline import Call, scope_only
 from .._run.record import build_folders
 from .._storage import read_json
@@ -31,7 +32,12 @@ def _findings(call: Call, name: str | None) -> list[Finding]:
         if not builds:
             raise UserError("no build has been recorded yet", "name a log: cudabuild explain LOG")
         record = read_json(builds[-1] / "record.json") or {}
-        stopped_by = [Finding(**f) for f in record.get("findings", []) if f["severity"] == "error"]
+        stopped_by = [
+            # The record holds the fix as it was printed.
+            Finding(f["code"], f["severity"], f["message"], Fix.advice(f["fix"]))
+            for f in record.get("findings", [])
+            if f["severity"] == ERROR
+        ]
         if stopped_by or record.get("status") == 0:
             return stopped_by
     path = Path(name) if name else builds[-1] / "log"
@@ -41,7 +47,8 @@ def _findings(call: Call, name: str | None) -> list[Finding]:
         ):
             return diagnose_configure(path, scope_only(call))
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            return diagnose(stream, scope_only(call))  # type: ignore[arg-type]
+            is_recorded = path.with_name("record.json").exists()
+            return diagnose(stream, scope_only(call), is_recorded)  # type: ignore[arg-type]
     except (OSError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(

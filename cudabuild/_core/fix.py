@@ -27,6 +27,12 @@ class SetVariable:
 
 
 @dataclass(frozen=True)
+class PrependPath:
+    name: str  # of a variable that is set
+    folder: str
+
+
+@dataclass(frozen=True)
 class UnsetVariables:
     names: tuple[str, ...]
 
@@ -43,13 +49,14 @@ class RunCudabuild:
     is_again: bool  # the user's own call, changed; else one of `words` alone
     words: tuple[str, ...] = ()  # if `is_again`, they replace the wrapped command
     settings: tuple[tuple[str, SettingValue], ...] = ()
+    without: tuple[str, ...] = ()  # the user's options to leave out: `jobs`, `root.cuda`
     variables: tuple[tuple[str, str], ...] = ()
     arguments: tuple[str, ...] = ()  # added to the wrapped command
     launcher: tuple[str, ...] = ()
     submit: bool = False
 
 
-Step = Union[ModuleCommand, SetVariable, UnsetVariables, Run, RunCudabuild]
+Step = Union[ModuleCommand, SetVariable, PrependPath, UnsetVariables, Run, RunCudabuild]
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,10 @@ class Fix:
     @staticmethod
     def set_variable(name: str, value: str) -> Fix:
         return Fix((SetVariable(name, value),))
+
+    @staticmethod
+    def prepend_path(name: str, folder: str, environ: Mapping[str, str]) -> Fix:
+        return Fix((PrependPath(name, folder) if environ.get(name) else SetVariable(name, folder),))
 
     @staticmethod
     def unset(*names: str) -> Fix:
@@ -101,6 +112,7 @@ class Fix:
     def again(
         *,
         settings: Mapping[str, SettingValue] | None = None,
+        without: Sequence[str] = (),
         variables: Mapping[str, str] | None = None,
         command: Sequence[str] = (),
         arguments: Sequence[str] = (),
@@ -117,6 +129,7 @@ class Fix:
             words=tuple(command),
             settings=tuple((settings or {}).items()),
             variables=tuple((variables or {}).items()),
+            without=tuple(without),
             arguments=tuple(arguments),
             launcher=tuple(launcher),
             submit=submit,
@@ -136,3 +149,7 @@ class Fix:
     @property
     def module_commands(self) -> list[ModuleCommand]:
         return [step for step in self.steps if isinstance(step, ModuleCommand)]
+
+    @property
+    def unloaded_modules(self) -> list[str]:
+        return [step.words[1] for step in self.module_commands if step.words[0] != "load"]

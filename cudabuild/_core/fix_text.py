@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from .fix import (
     Fix,
     ModuleCommand,
+    PrependPath,
     Run,
     RunCudabuild,
     SettingValue,
@@ -50,19 +52,19 @@ class FixText(NamedTuple):
 def render(fix: Fix | str, invocation: Invocation) -> FixText:
     if isinstance(fix, str):
         return FixText("", fix)
-    steps, invocation = _reach_own_call(fix.steps, invocation)
-    lines = [_line(step, invocation) for step in steps]
-    text = ""
-    for line, before in zip(lines, (None, *steps)):
-        if before is None:
-            text = line
-        elif isinstance(before, UnsetVariables) and invocation.shell is Shell.FISH:
-            text += f"; {line}"  # fish's `set -e` fails for a variable that is not set
-        else:
-            text += f" && {line}"
-    if steps == fix.steps and invocation.is_known and text == _line(RunCudabuild(True), invocation):
+    steps, changed = _reach_own_call(fix.steps, invocation)
+    lines = [_line(step, changed) for step in steps]
+    # fish's `set -e` fails for a variable that is not set, and a later `set` keeps that status.
+    is_fish = invocation.shell is Shell.FISH
+    apart = len(list(takewhile(_changes_variables, steps))) if is_fish else 0
+    text = "; ".join(filter(None, [*lines[:apart], " && ".join(lines[apart:])]))
+    if invocation.is_known and text == _line(RunCudabuild(is_again=True), invocation):
         return FixText("", _NO_OTHER_COMMAND)
     return FixText(text, fix.note)
+
+
+def _changes_variables(step: Step) -> bool:
+    return isinstance(step, (SetVariable, PrependPath, UnsetVariables))
 
 
 def _reach_own_call(
@@ -75,6 +77,8 @@ def _reach_own_call(
     for step in steps:
         if isinstance(step, SetVariable) and step.name in variables:
             variables[step.name] = step.value
+        elif isinstance(step, PrependPath) and step.name in variables:
+            variables[step.name] = f"{step.folder}:{variables[step.name]}"
         elif isinstance(step, ModuleCommand) and "module" in invocation.settings:
             kept += _change_module_list(step, modules)
         else:
@@ -109,6 +113,8 @@ def _line(step: Step, invocation: Invocation) -> str:
         return shell.join(["module", *step.words])
     if isinstance(step, SetVariable):
         return shell.set_variable(step.name, step.value)
+    if isinstance(step, PrependPath):
+        return shell.prepend_path(step.name, step.folder)
     if isinstance(step, UnsetVariables):
         return shell.unset_variables(step.names)
     if isinstance(step, Run):
@@ -117,7 +123,8 @@ def _line(step: Step, invocation: Invocation) -> str:
 
 
 def _cudabuild_words(step: RunCudabuild, invocation: Invocation) -> list[str]:
-    start = [*invocation.program, *_options(invocation.settings, dict(step.settings))]
+    own = _leave_out(step.without, invocation.settings)
+    start = [*invocation.program, *_options(own, dict(step.settings))]
     variables = {**invocation.variables, **dict(step.variables)}
     assignments = [f"{name}={value}" for name, value in variables.items()]
     if not step.is_again:
@@ -134,6 +141,14 @@ def _cudabuild_words(step: RunCudabuild, invocation: Invocation) -> list[str]:
     if step.submit and "submit" not in subcommand:
         subcommand = ("submit", *(word for word in subcommand if word != "run"))
     return [*step.launcher, *start, *subcommand, *assignments, *command, *step.arguments]
+
+
+def _leave_out(keys: tuple[str, ...], own: Mapping[str, SettingValue]) -> dict[str, SettingValue]:
+    kept = {name: value for name, value in own.items() if name not in keys}
+    for name, value in kept.items():
+        if isinstance(value, tuple):
+            kept[name] = tuple(v for v in value if f"{name}.{v.partition('=')[0]}" not in keys)
+    return kept
 
 
 def _options(own: Mapping[str, SettingValue], more: Mapping[str, SettingValue]) -> list[str]:

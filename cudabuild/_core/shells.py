@@ -5,14 +5,13 @@ from __future__ import annotations
 import logging
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from enum import Enum
 
 _log = logging.getLogger(__name__)
 
-# A leading = is a path search in zsh, and a leading % a job in fish.
-_NEEDS_NO_QUOTES = re.compile(r"(?![=%])[\w@%+=:,./-]+", re.ASCII)
+# zsh searches PATH for an = that leads or follows a colon; in fish, a leading % is a job.
+_NEEDS_NO_QUOTES = re.compile(r"(?![=%]|.*:=)[\w@%+=:,./-]+", re.ASCII)
 
 
 class Shell(Enum):
@@ -33,7 +32,11 @@ class Shell(Enum):
         if self is Shell.FISH:
             parts = value.split(":") if name.endswith("PATH") else [value]
             return f"set -gx {name} {' '.join(map(self._in_quotes, parts))}"
-        return f"export {name}={shlex.quote(value)}"
+        return f"export {name}={self.quote(value)}"
+
+    def prepend_path(self, name: str, folder: str) -> str:
+        rest = {Shell.SH: f':"${name}"', Shell.CSH: f":${name}:q", Shell.FISH: f" ${name}"}
+        return self.set_variable(name, folder) + rest[self]
 
     def unset_variables(self, names: Iterable[str]) -> str:
         if self is Shell.CSH:  # BSD's csh takes one name at a time

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import io
 import re
-from collections.abc import Iterable, Iterator
-from fnmatch import fnmatch
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from .._check import libraries
 from .._check.scope import Scope
-from .._knowledge import ComponentKind
+from .._core.fix import Fix
 from .._model import ERROR, WARNING, Finding
 from . import reader, signatures
+from .remedies import Failure, choose_fix
 from .signatures import Signature
 
 _REAL_ERROR = re.compile(
@@ -45,12 +44,14 @@ class _Scan:
         self.hits: dict[int, Hit] = {}
         self.first_error: tuple[tuple[int, int], str] | None = None
         self.last_echo = ""
+        self.cudabuild_spoke = False
         self._known = known
         self._needs_met: set[int] = set()
 
     def read(self, number: int, text: str) -> None:
         lowered = text.encode("ascii", "replace").lower().decode()  # keeps every position
         found: dict[str, list[tuple[int, str]]] = {}
+        self.cudabuild_spoke |= text.startswith("cudabuild: ") or "\ncudabuild: " in text
 
         def candidates(words: Iterable[str]) -> list[tuple[int, str]]:
             for word in set(words) - found.keys():
@@ -106,7 +107,7 @@ def _all_lines(text: str) -> list[tuple[int, str]]:
     return [(match.start(), match[0].strip()[:3000]) for match in re.finditer(r"[^\n]+", text)]
 
 
-def diagnose(stream: IO[bytes], scope: Scope) -> list[Finding]:
+def diagnose(stream: IO[bytes], scope: Scope, is_behind_cudabuild: bool = False) -> list[Finding]:
     """The first finding is the cause. There is always one."""
     scan = _Scan(signatures.load(scope.situation.config.data_dirs))
     for number, text in enumerate(reader.without_repeats(reader.blocks(stream))):
@@ -118,7 +119,13 @@ def diagnose(stream: IO[bytes], scope: Scope) -> list[Finding]:
     if hits and not (
         hits[0].signature.weak and is_compile_error and first and first[1] != hits[0].line
     ):
-        return [_finding(hit, WARNING if index else ERROR, scope) for index, hit in enumerate(hits)]
+        is_behind = (
+            is_behind_cudabuild or scan.cudabuild_spoke or bool(scope.situation.command.argv)
+        )
+        return [
+            _finding(hit, WARNING if index else ERROR, scope, is_behind)
+            for index, hit in enumerate(hits)
+        ]
     line = first[1] if first else scan.last_echo
     if not line:
         return [
@@ -126,7 +133,7 @@ def diagnose(stream: IO[bytes], scope: Scope) -> list[Finding]:
                 "unknown",
                 WARNING,
                 "no error was found in the log",
-                "check that it is the right log",
+                Fix.advice("check that it is the right log"),
             )
         ]
     message = f"the cause is unknown\n  first error: {line[:_LONGEST_SHOWN]}"
@@ -135,7 +142,9 @@ def diagnose(stream: IO[bytes], scope: Scope) -> list[Finding]:
             "unknown",
             ERROR,
             message,
-            "read the log from that line on; `cudabuild doctor --probe` tests the toolchain",
+            Fix.advice(
+                "read the log from that line on; `cudabuild doctor --probe` tests the tools"
+            ),
         )
     ]
 
@@ -159,59 +168,21 @@ def diagnose_configure(path: Path, scope: Scope) -> list[Finding]:
     return diagnose_text("", scope)
 
 
-def _finding(hit: Hit, severity: str, scope: Scope) -> Finding:
+def _finding(hit: Hit, severity: str, scope: Scope, is_behind_cudabuild: bool) -> Finding:
     signature, groups = hit.signature, hit.groups
+    failure = Failure(signature, groups, scope, is_behind_cudabuild)
 
     def fill(template: str) -> str:
         return re.sub(r"\{(\w+)\}", lambda match: groups.get(match[1], match[0]), template)
 
-    message, fix = fill(signature.message).replace(" ()", ""), fill(signature.fix)
-    kind = next(_components(hit, scope), None)
-    if groups.get("newest_gcc"):
-        fix = scope.advisor.fix(
-            "gcc", fix, lambda version: version[:1] <= (int(groups["newest_gcc"]),)
-        )
-    elif groups.get("header") == "nccl_net.h":
+    message, kind = fill(signature.message).replace(" ()", ""), failure.component
+    if groups.get("header") == "nccl_net.h":
         message += ": only NCCL's source tree has it, not a binary NCCL"
-        fix = "build NCCL from its source, then: cudabuild --root nccl=nccl/build ./configure"
-    elif kind and signature.code != "cccl-moved":
-        message += (
-            f"; it is part of {kind.title}" if groups.get("header") or groups.get("library") else ""
-        )
-        message += (
-            ", so this CUDA toolkit is incomplete"
-            if kind.in_toolkit and groups.get("header")
-            else ""
-        )
-        fix = _how_to_get(kind, scope)
-    return Finding(
-        signature.code, severity, f"{message}\n  first error: {hit.line[:_LONGEST_SHOWN]}", fix
-    )
-
-
-def _components(hit: Hit, scope: Scope) -> Iterator[ComponentKind]:
-    named = (hit.groups.get("component") or hit.signature.component).lower()
-    header, library = hit.groups.get("header", ""), hit.groups.get("library", "")
-    kinds = list(scope.situation.kinds.values())
-    yield from (kind for kind in kinds if kind.name == named or kind.header == header)
-    for kind in (
-        kinds[::-1] if "hfi1" in header else kinds[1:] + kinds[:1]
-    ):  # cuda's patterns are wide
-        files = (*kind.files, *(f"{pattern}/*" for pattern in kind.files))
-        if header and any(fnmatch(header.removeprefix("uapi/"), pattern) for pattern in files):
-            yield kind
-        elif library and any(fnmatch(f"lib{library}.so", pattern) for pattern in kind.libraries):
-            yield kind
-
-
-def _how_to_get(kind: ComponentKind, scope: Scope) -> str:
-    here = scope.toolchain.components.get(kind.name)
-    if here and (here.origin.module or not scope.advisor.propose(kind.name, None)):
-        return (
-            f"cudabuild ...  # it puts the {kind.title} in {here.root} "
-            f"({here.origin}) on the build's paths"
-        )
-    fix = libraries.get(scope, kind.name)
-    if fix.startswith("conda"):
-        return f"{fix}  # or `module load {kind.name}`; then build behind cudabuild"
-    return fix
+    elif (
+        kind and signature.code != "cccl-moved" and (groups.get("header") or groups.get("library"))
+    ):
+        message += f"; it is part of {kind.title}"
+        if kind.in_toolkit and groups.get("header"):
+            message += ", so this CUDA toolkit is incomplete"
+    message += f"\n  first error: {hit.line[:_LONGEST_SHOWN]}"
+    return Finding(signature.code, severity, message, choose_fix(failure, fill(signature.fix)))

@@ -15,6 +15,7 @@ _TYPES: dict[str, type] = dict.fromkeys(
     ("code", "pattern", "needs", "component", "message", "fix"), str
 )
 _TYPES |= {"words": list, "weak": bool}
+_SHIPPED_TYPES = _TYPES | dict.fromkeys(("remedy", "prevented", "tool", "version"), str)
 
 
 class Signature(NamedTuple):
@@ -26,6 +27,11 @@ class Signature(NamedTuple):
     needs: re.Pattern[str] | None = None  # must also be somewhere in the log
     component: str = ""
     weak: bool = False
+    # Only in the shipped file, whose head describes them.
+    remedy: str = ""
+    prevented: str = ""
+    tool: str = ""
+    version: str = ""
 
 
 def load(data_dirs: Iterable[Path]) -> list[Signature]:
@@ -33,7 +39,8 @@ def load(data_dirs: Iterable[Path]) -> list[Signature]:
     found = []
     for path, content in (*added_files("signatures", data_dirs), shipped):
         for entry in check_table(content, {"signature": list}, path).get("signature", []):
-            check_table(entry, _TYPES, path, required=("code", "pattern", "message", "fix"))
+            types = _SHIPPED_TYPES if content is shipped[1] else _TYPES
+            check_table(entry, types, path, required=("code", "pattern", "message", "fix"))
             try:
                 patterns = {
                     key: re.compile(entry[key]) for key in ("pattern", "needs") if key in entry
@@ -54,7 +61,13 @@ def load(data_dirs: Iterable[Path]) -> list[Signature]:
         found.insert(
             0,
             Signature(
-                "removed-api", pattern, ("error:", "error #", "undefined symbol"), message, fix
+                "removed-api",
+                pattern,
+                ("error:", "error #", "undefined symbol"),
+                message,
+                fix,
+                remedy="older-cuda",
+                version=row["removed"],
             ),
         )
     return found

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .._core.fix import Fix
-from .._core.origin import Origin
+from .._core.origin import Origin, Source
 from .._errors import UserError
 from .._knowledge import ComponentKind
 from .._model import WARNING, Component, Finding, Rank
@@ -56,7 +56,8 @@ class Chooser:
             if found:
                 component = _component(kind, found, hint)
                 break
-            if hint.rank is Rank.SETTING:
+            # A toolkit that a setting names need not have every part.
+            if hint.rank is Rank.SETTING and hint.origin.source is not Source.SEARCH:
                 raise UserError(
                     f"{hint.origin}: {hint.paths[0]} holds no {kind.title}",
                     f"name the folder above {_expected_files(kind)}",

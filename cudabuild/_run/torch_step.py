@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._check.all import apply_overrides, errors
-from .._check.scope import torch_index
+from .._check.scope import Scope
+from .._check.toolchain_fixes import get_cuda, load_component
 from .._check.torch import mismatch
+from .._core.fix import Fix
 from .._model import ERROR, WARNING, Finding
 from .._plan import arguments
 from .._plan.steps import isolation_switches, sync_options
@@ -85,20 +87,24 @@ def _misfit(resolution: Resolution, session: Session) -> list[Finding]:
     if built_for and cuda:
         for finding in mismatch(scope, f"{resolution.version}, about to be installed,", built_for):
             if finding.severity == ERROR:
-                gpus = scope.toolchain.architectures.gpus
-                index = f"--extra-index-url {torch_index(cuda.version, gpus)}"
-                fix = (
-                    finding.fix
-                    if str(finding.fix).startswith("module")
-                    else f"add {index} and pin a torch that it has"
-                )
+                load = load_component(scope, "cuda", lambda v: v[:1] == built_for[:1], built_for)
+                fix = load or _torch_first(scope)
                 findings.append(finding._replace(severity=severity, fix=fix))
     elif built_for and built_for < (13,) and severity == ERROR:
         message = (
             f"no CUDA toolkit was found, and torch {resolution.version} needs {dotted(built_for)}"
         )
-        findings.append(Finding("no-toolkit", ERROR, message, scope.load_cuda(built_for)))
+        findings.append(Finding("no-toolkit", ERROR, message, get_cuda(scope, built_for)))
     return apply_overrides(findings, scope.situation.settings)
+
+
+def _torch_first(scope: Scope) -> Fix:
+    """torch's index is asked for torch alone, so that it learns no other package's name."""
+    named = scope.situation.request.named("torch")
+    if named and named.location:
+        return Fix.advice(f"in place of {named.location}, name a torch for this nvcc's CUDA")
+    fix = scope.install_torch(named.text if named else "torch", force=True)
+    return fix.with_note("then run the command again, without upgrading torch")
 
 
 def _install_torch(session: Session, pins: dict[str, str]) -> list[str]:

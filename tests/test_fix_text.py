@@ -1,0 +1,96 @@
+"""How a fix is written: for the user's shell, and around the user's own call."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+from conftest import CUDABUILD
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from cudabuild._cli.invocation import describe_invocation
+from cudabuild._cli.parser import parse
+from cudabuild._core.fix import Fix
+from cudabuild._core.fix_text import Invocation, render
+from cudabuild._core.shells import shell_named
+
+SHELLS = {"bash": [], "dash": [], "zsh": ["-f"], "tcsh": ["-f"], "fish": ["--no-config"]}
+ODD = st.text("ab =%~!$`'\"\\*?{}[]()<>|&;#^\n\té-", min_size=1, max_size=12)
+
+
+@pytest.mark.parametrize("name", SHELLS)
+@settings(max_examples=25)
+@given(word=ODD, value=ODD)
+@example(word="=ls", value="it's $HOME!")
+def test_text_stays_text(name, word, value):
+    fix = (
+        Fix.unset("GONE", "NEVER_SET")
+        .then(Fix.set_variable("A", value))
+        .then(Fix.prepend_path("CPATH", value, {"CPATH": "set"}))
+        .then(Fix.run("/usr/bin/printf", "%s\\0", word))
+        .then(Fix.run("/usr/bin/env", "-0"))
+        .with_note("it's a note")
+    )
+    line = str(render(fix, Invocation(shell_named(name))))
+    printed = subprocess.run(
+        [shutil.which(name), *SHELLS[name]],
+        input=line + "\n",
+        env={"GONE": "1", "CPATH": "/a b:/c", "LC_ALL": "C.UTF-8", "HOME": "/nonexistent"},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout.split("\0")
+    assert printed[0] == word and {f"A={value}", f"CPATH={value}:/a b:/c"} <= set(printed)
+    assert "GONE=1" not in printed
+
+
+@pytest.mark.parametrize(
+    ("typed", "fix", "expected"),
+    [
+        (
+            "--arch=70 --no-pch -v A=1 pip install x",
+            Fix.again(settings={"arch": "80"}),
+            "cudabuild --arch 80 --no-pch --verbose A=1 pip install x",
+        ),
+        (
+            "--root cuda=/a --root nccl=/b doctor --probe apex",
+            Fix.again(settings={"root": ("cuda=/c",)}, launcher=["srun"]),
+            "srun cudabuild --root nccl=/b --root cuda=/c doctor --probe apex",
+        ),
+        (
+            "--root cuda=/a --root nccl=/b --jobs 2 make",
+            Fix.again(without=["root.cuda", "jobs"]),
+            "cudabuild --root nccl=/b make",
+        ),
+        ("--jobs 2 run doctor", Fix.again(submit=True), "cudabuild --jobs 2 submit doctor"),
+        (
+            "submit --wait make",
+            Fix.again(submit=True, settings={"sbatch_option": ("--mem=8G",)}),
+            "cudabuild --sbatch-option=--mem=8G submit --wait make",
+        ),
+        ("--arch 80 doctor", Fix.cudabuild("make"), "cudabuild --arch 80 make"),
+        ("CC=none make", Fix.unset("CC"), "unset CC && cudabuild make"),
+        ("CC=none make", Fix.set_variable("CC", "gcc"), "cudabuild CC=gcc make"),
+        (
+            "--module gcc,cuda make",
+            Fix.module("swap", "cuda/13", "cuda/12"),
+            "cudabuild --module gcc --module cuda/12 make",
+        ),
+        ("--arch 80 explain log", Fix.again(), "cudabuild --arch 80 ..."),
+        ("--arch 80 make", Fix.again(settings={"arch": "80"}), ""),
+        ("pip install x", Fix.cudabuild("pip", "install", "x"), ""),
+    ],
+)
+def test_a_fix_keeps_the_users_call_and_never_only_repeats_it(typed, fix, expected):
+    environ = {"PATH": CUDABUILD.rpartition("/")[0]}
+    assert render(fix, describe_invocation(parse(typed.split()), environ)).command == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("bash", "unset "), ("tcsh", "unsetenv "), ("fish", "set -e ")]
+)
+def test_the_shell_that_started_cudabuild_outranks_the_login_shell(shell, name, start):
+    line = f"{CUDABUILD} doctor --format json; true"
+    done = shell.run(name, *SHELLS[name], "-c", line, CC="none", SHELL="/bin/csh")
+    assert f"{start}CC" in [finding["fix"] for finding in json.loads(done.stdout)["findings"]]
