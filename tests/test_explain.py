@@ -130,6 +130,21 @@ QUOTED = [
 ]
 
 
+# The log does not say enough for a command: which package, which GPU, or how much time.
+ONLY_ADVICE = {
+    "built-for-other-cpu",
+    "built-for-other-torch",
+    "cxx-abi",
+    "driver-too-old",
+    "glibc-too-old",
+    "import-torch-first",
+    "no-kernel-image",
+    "time-limit",
+    "undefined-symbol",
+    "unknown",
+}
+
+
 def cause(shell, log):
     return shell.json("explain", "-", input=log)["findings"][0]
 
@@ -140,11 +155,20 @@ def test_real_failures(shell, code, source, script):
         write(shell.folder / name, source + "\n")
     log = shell.run("sh", "-c", f"exec 2>&1; {script}", status=None).stdout
     assert cause(shell, log)["code"] == code, log
+    assert_fix_is_typed(shell, log, code)
 
 
 @pytest.mark.parametrize(("code", "line"), QUOTED)
 def test_quoted_failures(shell, code, line):
     assert cause(shell, line)["code"] == code
+    assert_fix_is_typed(shell, line, code)
+
+
+def assert_fix_is_typed(shell, log, code):
+    """test_explain_fixes.py runs those that are commands."""
+    fix = shell.typed_findings("explain", log=log)[code].fix
+    assert fix.steps or fix.note
+    assert fix.is_advice or code not in ONLY_ADVICE
 
 
 def test_noise_does_not_explain_a_compilers_error(shell):

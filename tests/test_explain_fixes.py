@@ -140,6 +140,15 @@ def test_a_newer_gcc_is_loaded_for_headers_that_refuse_this_one(shell):
     shell.run("g++", "-c", "a.cpp")
 
 
+def test_condas_linker_is_moved_out_of_the_way(shell):
+    said = 'echo "$0: /lib/libc.so.6: unknown type [0x13] section" >&2; exit 1'
+    linker = write(shell.folder / "compiler_compat/ld", f"#!/bin/sh\n{said}\n", executable=True)
+    link = ["gcc", "-B", linker.parent, "-shared", write(shell.folder / "a.c")]
+    log = shell.run(*link, status=1).stderr
+    shell.paste(shell.findings("-", command="explain", input=log)["conda-linker"])
+    shell.run(*link)
+
+
 def test_a_full_temporary_folder_is_replaced(shell):
     (shell.folder / "tmp").mkdir()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from .._core.fix import Fix, ModuleCommand
 from .._model import Toolchain
@@ -16,8 +15,6 @@ from .._survey.situation import Situation
 from .._versions import Version, numbers
 
 Accept = Callable[[Version], bool]
-_Other = TypeVar("_Other")
-
 _OTHER_NAMES = {"gcc": ("gcc", "gnu", "gcc-native", "gcccore"), "python": ("python", "cray-python")}
 _FOR_CUDA = re.compile(r"cuda[-_./]?(\d+(?:\.\d+)?)|[-_]cu(\d\d)|-(\d\d)\.x", re.IGNORECASE)
 
@@ -41,11 +38,6 @@ class Advisor:
     @functools.cached_property
     def _offers(self) -> list[Offer]:
         return catalog.offers(self._situation.environ) if self._may_list else []
-
-    def fix(
-        self, what: str, otherwise: _Other, accept: Accept | None = None, best: Version = ()
-    ) -> Fix | _Other:
-        return self.propose(what, accept, best) or otherwise
 
     def propose(self, what: str, accept: Accept | None, best: Version = ()) -> Fix | None:
         """The module commands that load the best module for `what`, which comes last."""

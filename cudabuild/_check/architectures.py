@@ -49,7 +49,7 @@ def _other_toolkit(scope: Scope, archs: Sequence[Arch], otherwise: Fix) -> Fix |
         known = by_toolkit("architectures", version) or ()
         return all(arch.number in known for arch in archs)
 
-    return scope.advisor.fix("cuda", "", builds_all) or otherwise
+    return scope.advisor.propose("cuda", builds_all) or otherwise
 
 
 def _check_nvcc(scope: Scope, nvcc: Nvcc) -> Iterator[Finding]:
