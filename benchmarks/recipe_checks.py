@@ -118,8 +118,11 @@ def build_wheel(check: Check, checkout: Path | None, python: Path, work: Path) -
 
 def flashinfer_job(check: Check, python: Path, work: Path, env: dict[str, str]) -> list:
     """It compiles at run time: install it, and give a job the lines that the install prints."""
-    wanted = [f"{check.name}=={check.version}", "--no-deps"]
-    subprocess.run([python, "-m", "pip", "install", "-q", *FLASHINFER_NEEDS.split()], check=True)
+    wanted = [f"{check.name}=={check.version}", "--no-deps", "--no-compile"]
+    subprocess.run(
+        [python, "-m", "pip", "install", "-q", "--no-compile", *FLASHINFER_NEEDS.split()],
+        check=True,
+    )
     install = cudabuild(python, "-m", "pip", "install", *wanted)
     said = subprocess.run(install, env=env, check=True, capture_output=True, text=True).stderr
     own = [*OPTIONS, f"--python={python}", f"--arch={check.arch}"]
