@@ -1,15 +1,19 @@
 """On a machine with a GPU: do extensions that were built without one give the right numbers?
 
-Usage: python gpu_check.py [causal-conv1d] [deepspeed] [transformer-engine]
+Usage: python gpu_check.py [causal-conv1d] [deepspeed] [transformer-engine] [apex] [mamba-ssm]
+
+flash-attn has tests of its own: see README.md in this folder.
 """
 
 import copy
-import importlib.util
 import sys
-from pathlib import Path
+from functools import partial
 
 import torch
 import torch.nn.functional as F
+from torch.optim import AdamW
+
+ADAM = {"lr": 0.01, "weight_decay": 0.1}
 
 
 def same(name, got, expected, tolerance=1e-4):
@@ -30,41 +34,76 @@ def causal_conv1d():
         same(f"causal-conv1d gradient of {name}", ours, theirs)
 
 
+def same_steps(name, make_ours, make_reference):
+    ours = torch.randn(10_000, device="cuda", requires_grad=True)
+    theirs = ours.detach().clone().requires_grad_()
+    optimisers = make_ours([ours]), make_reference([theirs])
+    for _ in range(10):
+        ours.grad = torch.randn_like(ours)
+        theirs.grad = ours.grad.clone()
+        for optimiser in optimisers:
+            optimiser.step()
+    same(f"{name}, 10 steps", ours.detach(), theirs.detach())
+
+
+def same_layer(name, ours, theirs, tolerance=1e-4):
+    theirs.cuda().load_state_dict({k: copy.copy(v) for k, v in ours.cuda().named_parameters()})
+    x = torch.randn(64, 256, device="cuda", requires_grad=True)
+    outputs = [layer(x) for layer in (ours, theirs)]
+    same(name, *outputs, tolerance)
+    gradients = [torch.autograd.grad(y.sin().sum(), x)[0] for y in outputs]
+    same(f"{name} gradient", *gradients, tolerance)
+
+
 def deepspeed():
-    # The op by itself: importing DeepSpeed would take its other dependencies.
-    folder = Path(importlib.util.find_spec("deepspeed").origin).parent
-    spec = importlib.util.spec_from_file_location(
-        "fused_adam_op", next(folder.rglob("fused_adam_op*.so"))
-    )
-    op = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(op)
-    ours, gradient = torch.randn(2, 10_000, device="cuda")
-    theirs = ours.clone().requires_grad_()
-    moments = torch.zeros(2, 10_000, device="cuda")
-    reference = torch.optim.AdamW([theirs], lr=0.01, weight_decay=0.1)
-    overflow = torch.zeros(1, dtype=torch.int32, device="cuda")
-    for step in range(1, 11):
-        tensors = [[gradient], [ours], [moments[0]], [moments[1]]]
-        op.multi_tensor_adam(65536, overflow, tensors, 0.01, 0.9, 0.999, 1e-8, step, 1, 1, 0.1)
-        theirs.grad = gradient.clone()
-        reference.step()
-    same("DeepSpeed's fused Adam, 10 steps", ours, theirs.detach())
+    from deepspeed.git_version_info import installed_ops
+    from deepspeed.ops import op_builder
+    from deepspeed.ops.adam import FusedAdam
+
+    print("DeepSpeed's built ops:", *(name for name, is_built in installed_ops.items() if is_built))
+    assert installed_ops["fused_adam"] and installed_ops["transformer_inference"]
+    same_steps("DeepSpeed's fused Adam", partial(FusedAdam, **ADAM), partial(AdamW, **ADAM))
+    x, weight, bias = (torch.randn(s, device="cuda") for s in ((2, 8, 256), 256, 256))
+    got = op_builder.InferenceBuilder().load().layer_norm(x, weight, bias, 1e-5)
+    same("DeepSpeed's inference layer norm", got, F.layer_norm(x, (256,), weight, bias))
+    quantizer, half = op_builder.QuantizerBuilder().load(), x.half()
+    packed = quantizer.quantize(half, 16, 8, quantizer.Symmetric)
+    got = quantizer.dequantize(*packed, 16, 8, quantizer.Symmetric)
+    same("DeepSpeed's 8-bit quantizer, there and back", got.reshape(x.shape), half, 4e-2)
+
+
+def apex():
+    from apex.normalization import FusedLayerNorm, FusedRMSNorm
+    from apex.optimizers import FusedAdam
+
+    same_steps("apex's fused Adam", partial(FusedAdam, **ADAM), partial(AdamW, **ADAM))
+    same_layer("apex's layer norm", FusedLayerNorm(256), torch.nn.LayerNorm(256))
+    same_layer("apex's RMS norm", FusedRMSNorm(256), torch.nn.RMSNorm(256, eps=1e-5))
+
+
+def mamba_ssm():
+    from mamba_ssm.ops.selective_scan_interface import selective_scan_fn, selective_scan_ref
+
+    shapes = {"u": (2, 8, 512), "delta": (2, 8, 512), "A": (8, 16), "B": (2, 16, 512)}
+    shapes |= {"C": (2, 16, 512), "D": (8,), "z": (2, 8, 512)}
+    inputs = {name: torch.rand(shape, device="cuda") for name, shape in shapes.items()}
+    inputs["A"] *= -1
+    leaves = [tensor.requires_grad_() for tensor in inputs.values()]
+    outputs = [scan(**inputs) for scan in (selective_scan_fn, selective_scan_ref)]
+    same("mamba's selective scan", *outputs, 1e-3)
+    gradients = [torch.autograd.grad(y.mean(), leaves) for y in outputs]
+    for name, ours, theirs in zip(inputs, *gradients):
+        same(f"mamba's gradient of {name}", ours, theirs, 1e-3)
 
 
 def transformer_engine():
     import transformer_engine.pytorch as te
 
-    pairs = (
-        ("LayerNorm", te.LayerNorm(256), torch.nn.LayerNorm(256), 1e-4),
-        ("Linear", te.Linear(256, 256), torch.nn.Linear(256, 256), 1e-2),  # it uses TF32
-    )
-    for name, ours, theirs, tolerance in pairs:
-        theirs.cuda().load_state_dict({k: copy.copy(v) for k, v in ours.named_parameters()})
-        x = torch.randn(64, 256, device="cuda", requires_grad=True)
-        outputs = [layer(x) for layer in (ours, theirs)]
-        same(f"TransformerEngine {name}", *outputs, tolerance)
-        gradients = [torch.autograd.grad(y.sin().sum(), x)[0] for y in outputs]
-        same(f"TransformerEngine {name} gradient", *gradients, tolerance)
+    same_layer("TransformerEngine's LayerNorm", te.LayerNorm(256), torch.nn.LayerNorm(256))
+    linears = te.Linear(256, 256), torch.nn.Linear(256, 256)
+    same_layer("TransformerEngine's Linear (TF32)", *linears, 1e-2)
+    a, b = torch.randn(2, 256, 256, device="cuda")
+    same("torch's own product, on the same cuBLAS", (a @ b).cpu(), a.cpu() @ b.cpu(), 1e-3)
 
 
 if __name__ == "__main__":

@@ -1,155 +1,146 @@
-"""The long real builds, behind real Lmod modules and with no GPU. See docs/packages.md."""
+"""Build the named packages whole, behind real Lmod modules and with no GPU, and write a table.
+
+See README.md in this folder. A build that is stopped goes on from the object cache.
+"""
 
 from __future__ import annotations
 
 import argparse
+import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-from harness import (
-    argument_parser,
-    cudabuild,
-    overlay_venv,
-    run_until,
-    save_result,
-    site_packages,
-    timed,
-)
+from harness import argument_parser, cudabuild, overlay_venv, save_result, site_packages, timed
 
 EXAMPLE = Path(__file__).parent.parent / "examples/saxpy"
 LMOD = os.environ.get("LMOD_CMD", "/usr/share/lmod/lmod/libexec/lmod")
-MODULES = ("--module=cuda", "--module=cudnn", "--module=nccl", "--arch=90")
+OPTIONS = ("--module=cuda", "--module=cudnn", "--module=nccl", "--arch=90")
+CUDA_12_PARTS = (
+    "cuda-version=12.6 cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-driver-dev cuda-cccl"
+)
+IMPORT_EVERY_OP = """
+import importlib, pathlib, torch, deepspeed
+top = pathlib.Path(deepspeed.__file__).parent.parent
+for path in top.glob("deepspeed/ops/**/*.so"):
+    importlib.import_module(".".join(path.relative_to(top).parts).partition(".cpython")[0])
+"""
 
 
-def module_site(work: Path, cuda: Path, python: Path) -> dict[str, str]:
-    """Modules as sites write them: cuDNN and NCCL are named by one variable and nothing else."""
+class Build(NamedTuple):
+    arguments: list[str]  # of pip install
+    imports: str
+    variables: tuple[tuple[str, str], ...] = ()
+    then_install: str = ""  # after which it must still import
+
+
+BUILDS = {
+    "transformer-engine": Build(
+        ["transformer-engine==2.21.0"],
+        "import transformer_engine.pytorch",
+        then_install="torchmetrics",
+    ),
+    "deepspeed": Build(
+        ["deepspeed==0.20.3", "--global-option=build_ext", "--global-option=-j2"],
+        IMPORT_EVERY_OP,
+        (("DS_BUILD_OPS", "1"),),
+    ),
+    "mamba-ssm": Build(["mamba-ssm==2.3.2.post1"], "import torch, selective_scan_cuda, mamba_ssm"),
+    "apex": Build([], "import torch, amp_C, fused_layer_norm_cuda, apex.optimizers"),
+    "flash-attn": Build(["flash-attn==2.8.3.post2"], "import flash_attn"),
+    "cuda-12": Build([str(EXAMPLE)], "import torch, saxpy"),
+}
+
+
+def module_site(folder: Path, cuda: Path, python: Path) -> dict[str, str]:
+    """Write modules as sites do, with a cuBLAS as old as torch's on LD_LIBRARY_PATH."""
     wheels = site_packages(python) / "nvidia"
+    cublas = next(wheels.glob("*/lib/libcublas.so.*")).parent
     lines = {
-        "cuda": f'prepend_path("PATH", "{cuda}/bin")',
+        "cuda": f'prepend_path("PATH", "{cuda}/bin")\nprepend_path("LD_LIBRARY_PATH", "{cublas}")',
         "cudnn": f'setenv("CUDNN_ROOT", "{wheels}/cudnn")',
         "nccl": f'setenv("NCCL_ROOT", "{wheels}/nccl")',
     }
     for name, line in lines.items():
-        (work / name).mkdir(parents=True, exist_ok=True)
-        (work / name / "1.lua").write_text(line + "\n")
-    return {**os.environ, "LMOD_CMD": LMOD, "MODULEPATH": str(work)}
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name / "1.lua").write_text(line + "\n")
+    return {**os.environ, "LMOD_CMD": LMOD, "MODULEPATH": str(folder)}
 
 
-def build_and_import(
-    name: str, words: list, code: str, env: dict, base: Path, work: Path, preload: str = ""
-) -> dict:
-    python = overlay_venv(base, work / name)
-    result = timed(
-        cudabuild(*MODULES, python, "-m", "pip", "install", *words), env, work / f"{name}.log"
-    )
-    # As in a later shell: no module is loaded, and only the lines that the install gave are set.
-    for_job = re.findall(r'^  export (\w+)=([^"\s]+)', (work / f"{name}.log").read_text(), re.M)
-    later = {**os.environ, **dict(for_job), "LD_PRELOAD": preload}
-    imported = subprocess.run(
-        [python, "-c", code], cwd="/", env=later, capture_output=True, text=True
-    )
-    said = (imported.stderr if imported.returncode else imported.stdout).strip().splitlines()[-1:]
-    verified = subprocess.run(
-        cudabuild("verify", "--python", python, "--arch=90"), capture_output=True, text=True
-    )
-    status = result["status"] or imported.returncode or verified.returncode
-    return {**result, "status": status, "import": said, "verify": verified.stdout.strip()}
-
-
-def transformer_engine(options: argparse.Namespace, env: dict) -> dict:
-    code = (
-        "import torch, transformer_engine.pytorch as te, transformer_engine_torch as t; "
-        "print(te.Linear, len(dir(t)))"
-    )
-    # Its core library needs cuBLAS 13.2, which is newer than that of a torch for CUDA 13.0.
-    # The build says to upgrade that; here it is preloaded, to leave the shared torch as it is.
-    cublas, wanted = options.work / "cublas", ["transformer-engine==2.21.0"]
-    install = [
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--upgrade",
-        "--target",
-        cublas,
-        "nvidia-cublas==13.2.*",
-    ]
-    subprocess.run([sys.executable, "-m", *install], check=True)
-    preload = ":".join(map(str, sorted(cublas.glob("nvidia/cu13/lib/libcublas*.so.13"))))
-    return build_and_import(
-        "transformer-engine", wanted, code, env, options.python, options.work, preload
-    )
-
-
-def deepspeed(options: argparse.Namespace, env: dict) -> dict:
-    env = {**env, "DS_BUILD_FUSED_ADAM": "1", "DS_BUILD_CPU_ADAM": "1"}
-    words = ["deepspeed==0.20.3", "--global-option=build_ext", "--global-option=-j2"]
-    code = (
-        "import torch; from deepspeed.ops.adam import fused_adam_op as f, cpu_adam_op as c; "
-        "print(f.multi_tensor_adam.__name__, c.create_adam.__name__)"
-    )
-    return build_and_import("deepspeed", words, code, env, options.python, options.work)
-
-
-def flash_attn(options: argparse.Namespace, env: dict) -> dict:
-    python = overlay_venv(options.python, options.work / "flash-attn")
-    command = cudabuild(*MODULES, python, "-m", "pip", "install", "flash-attn==2.8.3.post2")
-
-    def is_enough(objects: list[str]) -> bool:
-        return "flash_api.o" in objects and len(objects) > 3
-
-    objects = run_until(command, env, options.work / "flash-attn.log", is_enough)
-    return {"status": 0 if is_enough(objects) else 1, "compiled": objects}
-
-
-def cuda_12(options: argparse.Namespace, _env: dict) -> dict:
-    toolkit, venv = options.work / "cuda-12.6", options.work / "torch-cu126"
-    parts = [
-        "cuda-version=12.6",
-        "cuda-nvcc-impl",
-        "cuda-nvcc-tools",
-        "cuda-cudart-dev",
-        "cuda-driver-dev",
-        "cuda-cccl",
-    ]
+def cuda_12_and_its_python(work: Path, base_python: Path) -> tuple[Path, Path]:
+    toolkit, python = work / "cuda-12.6", work / "torch-cu126/bin/python"
     if not toolkit.exists():
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", toolkit, "-c", "conda-forge", *parts], check=True
-        )
-    python = venv / "bin/python"
-    if not venv.exists():
-        subprocess.run([options.python, "-m", "venv", venv], check=True)
-        subprocess.run(
-            [sys.executable, "-m", "uv", "pip", "install", "-qp", python, "torch==2.7.1"],
-            check=True,
-        )
-    env = module_site(options.work / "modules-12", toolkit, python)
-    code = (
-        "import torch, saxpy; print(torch.__version__, "
-        "saxpy.saxpy(2, torch.ones(2), torch.ones(2)))"
-    )
-    return build_and_import("cuda-12", [EXAMPLE], code, env, python, options.work)
+        create = ["micromamba", "create", "-qy", "-p", toolkit, "-c", "conda-forge"]
+        subprocess.run([*create, *CUDA_12_PARTS.split()], check=True)
+    if not python.exists():
+        subprocess.run([base_python, "-m", "venv", python.parent.parent], check=True)
+        install = [sys.executable, "-m", "uv", "pip", "install", "-qp", python]
+        subprocess.run([*install, "torch==2.7.1"], check=True)
+    return toolkit, python
 
 
-BUILDS = {
-    build.__name__.replace("_", "-"): build
-    for build in (transformer_engine, deepspeed, flash_attn, cuda_12)
-}
+def run_build(name: str, build: Build, cuda: Path, base_python: Path, work: Path) -> dict:
+    python = overlay_venv(base_python, work / name)
+    env = module_site(work / f"{name}-modules", cuda, base_python) | dict(build.variables)
+    env["CUDABUILD_STATE_DIR"] = str(work / "state")
+    install = cudabuild(*OPTIONS, python, "-m", "pip", "install")
+    result = timed([*install, *build.arguments], env, work / f"{name}.log")
+    record = json.loads(max(work.glob("state/builds/*/record.json")).read_text())
+    checks = {
+        "import behind the modules": cudabuild(*OPTIONS, python, "-c", build.imports),
+        "import with none loaded": cudabuild(python, "-c", build.imports),
+        "verify": cudabuild(*OPTIONS, "verify", "--python", python),
+    }
+    if build.then_install:
+        checks[f"install of {build.then_install}"] = [*install, build.then_install]
+        checks["import after that"] = checks["import behind the modules"]
+    failed = ["install"] if result["status"] else []
+    for number, (check, command) in enumerate(checks.items()):
+        if timed(command, env, work / f"{name}-{number}.log")["status"]:
+            failed.append(check)
+    warnings = [finding["code"] for finding in record["findings"]]
+    counts = {key: record[key] for key in ("compiled", "cached", "wheels_reused")}
+    return {**result, **counts, "checks": list(checks), "failed": failed, "warnings": warnings}
+
+
+def table(results: dict[str, dict]) -> str:
+    rows = ["| build | compiled | from the cache | CPU minutes | result |", "|---|---|---|---|---|"]
+    for name, result in results.items():
+        outcome = f"FAILED: {', '.join(result['failed'])}" if result["failed"] else "passed"
+        cached = "the wheel" if result["wheels_reused"] else result["cached"]
+        cells = [name, result["compiled"], cached, round(result["cpu"] / 60), outcome]
+        rows.append(f"| {' | '.join(map(str, cells))} |")
+    return "\n".join(rows) + "\n"
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argument_parser(__doc__, "real")
+    parser.add_argument("--only", nargs="*", choices=list(BUILDS), default=list(BUILDS))
+    parser.add_argument("--apex", help="apex's source, as pip takes it: the index does not have it")
+    options = parser.parse_args()
+    if "apex" in options.only and not options.apex:
+        parser.error("give --apex, or leave apex out with --only")
+    return options
 
 
 def main() -> int:
-    parser = argument_parser(__doc__, "real")
-    parser.add_argument("--only", nargs="*", choices=list(BUILDS), default=list(BUILDS))
-    options = parser.parse_args()
-    env, status = module_site(options.work / "modules", options.cuda, options.python), 0
+    options = parse_arguments()
+    results_file, has_failed = options.work / "results.json", False
     for name in options.only:
-        result = BUILDS[name](options, env)
-        save_result(options.work / "results.json", name, result)
-        status |= result["status"]
-    return status
+        build, cuda, python = BUILDS[name], options.cuda, options.python
+        if name == "apex":
+            build = build._replace(arguments=[options.apex])
+        if name == "cuda-12":
+            cuda, python = cuda_12_and_its_python(options.work, python)
+        result = run_build(name, build, cuda, python, options.work)
+        save_result(results_file, name, result)
+        has_failed |= bool(result["failed"])
+    text = table(json.loads(results_file.read_text()))
+    (options.work / "results.md").write_text(text)
+    print(text, end="")
+    return int(has_failed)
 
 
 if __name__ == "__main__":

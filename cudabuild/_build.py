@@ -6,15 +6,16 @@ import contextlib
 import shlex
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from . import _aftermath, _conclusion, _report
+from . import _after_build, _conclusion, _report
 from ._check.all import apply_overrides, errors
 from ._check.libraries import will_fetch_toolkit
+from ._diagnose.verify.package import is_for_other_torch
 from ._launch import launch
-from ._model import Finding
+from ._model import WARNING, Finding
 from ._pipeline import Call, Checked, prepare
 from ._plan import steps
 from ._plan.plan import Plan, make_plan
@@ -22,11 +23,11 @@ from ._plan.runtime import job_lines
 from ._plan.steps import Action, Step
 from ._run import locks, process, toolkit_step, torch_step
 from ._run.build_env import BuildEnvironment, hook_variables
+from ._run.installer import library_supply
 from ._run.packages import forced_rebuild
 from ._run.session import Session
 from ._survey.command import INSTALLERS, Kind
 from ._survey.installed import Distribution
-from ._verify.loader import Loader
 
 _MOST_RESTARTS = 6
 
@@ -93,7 +94,7 @@ class Build:
         self._plan = make_plan(self._checked.scope, self._done)
 
     def _run_steps(self, session: Session) -> int:
-        before = _aftermath.installed(self._plan)
+        before = _after_build.installed(self._plan)
         for _ in range(_MOST_RESTARTS):
             if errors(self._checked.findings):
                 self._findings = self._checked.findings
@@ -107,7 +108,9 @@ class Build:
                     return status
                 continue
             self._announce()
-            self._torch_surveyed = _aftermath.installed(self._plan).get("torch")
+            self._torch_surveyed = _after_build.installed(self._plan).get("torch")
+            (session.folder / "started").touch()
+            started_ns = (session.folder / "started").stat().st_ctime_ns
             status = self._build(session)
             if session.packages.blocked:
                 subject, self._findings = session.packages.blocked
@@ -121,6 +124,11 @@ class Build:
                 raise session.packages.failure
             elif status and self._distrust_downloads(session):
                 continue
+            elif not status and self._plan.scope.situation.command.kind is Kind.SETUP:
+                verifies = self._plan.scope.situation.settings.verify
+                return self._conclude(
+                    _after_build.verify_setup_script(self._plan, started_ns) if verifies else []
+                )
             elif status or self._plan.scope.situation.command.kind not in INSTALLERS:
                 return status
             else:
@@ -209,39 +217,75 @@ class Build:
         self._must_compile += names
         return bool(names)
 
-    def _after_install(self, session: Session, before: Mapping[str, Distribution]) -> int:
-        built = [p for p in session.packages.met.values() if p.wheel and p.subject.is_ours]
-        downloaded = [p.subject.name for p in built if session.packages.was_downloaded(p)]
-        installs = steps.installs(self._plan.scope.situation)
-        present = _aftermath.installed(self._plan)
-        if installs and present.get("torch") != self._torch_surveyed:
-            self._survey_again(replace(self._call, discovered=()))
-        loader = Loader(self._plan.scope.situation)
-        verified = _aftermath.verify_built(built, self._plan, loader)
-        if installs:
-            torch_moved = "torch" in before and before["torch"] != present.get("torch")
-            stale, others = _aftermath.stale_packages(self._plan, loader, torch_moved)
-            misfits = [name for name in downloaded if errors(verified.get(name, []))]
-            self._must_compile += misfits
-            for distribution in dict.fromkeys([*stale, *(present[name] for name in misfits)]):
-                status = self._rebuild(distribution, session)
-                if status:
-                    return status
-                verified |= _aftermath.verify_built(
-                    session.packages.met.values(), self._plan, loader
-                )
-            self._findings += [_aftermath.stale_warning(others, self._plan)] if others else []
-            new = [name for name, now in present.items() if before.get(name) != now]
-            self._job_lines = job_lines({*new, *verified}, self._plan)
-        found = [finding for findings in verified.values() for finding in findings]
+    def _conclude(self, found: Iterable[Finding]) -> int:
         self._findings += apply_overrides(found, self._plan.scope.situation.settings)
         return 1 if errors(self._findings) else 0
 
-    def _rebuild(self, stale: Distribution, session: Session) -> int:
+    def _verify_built(self, session: Session) -> dict[str, list[Finding]]:
+        built = [p for p in session.packages.met.values() if p.wheel and p.subject.is_ours]
+        if not built or not self._plan.scope.situation.settings.verify:
+            return {package.subject.name: [] for package in built}
+        surroundings = _after_build.surroundings_of(self._plan.scope)
+        return {
+            p.subject.name: _after_build.verify_built(p, self._plan, surroundings) for p in built
+        }
+
+    def _after_install(self, session: Session, before: Mapping[str, Distribution]) -> int:
+        if not steps.installs(self._plan.scope.situation):
+            return self._conclude(
+                f for found in self._verify_built(session).values() for f in found
+            )
+        present = _after_build.installed(self._plan)
+        if present.get("torch") != self._torch_surveyed:
+            self._survey_again(replace(self._call, discovered=()))
+        situation = self._plan.scope.situation
+        met = [p for p in session.packages.met.values() if p.wheel]
+        downloaded = [p.subject.name for p in met if session.packages.was_downloaded(p)]
+        new = {name for name, now in present.items() if before.get(name) != now}
+        asked = _after_build.requested(self._plan, present) | new | {p.subject.name for p in met}
+        asked &= present.keys()
+        # A change to torch or to NVIDIA's wheels concerns every package.
+        shared = {"torch", *(wheel for kind in situation.kinds.values() for wheel in kind.wheels)}
+        concerned = set(present) if new & shared else asked
+        supply = library_supply(self._plan.scope, self._console)
+        if situation.settings.add_libraries:
+            supply.serve(concerned, situation.recipes)
+        verified = self._verify_built(session)
+        surroundings = _after_build.surroundings_of(self._plan.scope)
+        stale = [n for n in sorted(concerned) if is_for_other_torch(present[n], surroundings)]
+        misfits = [name for name in downloaded if errors(verified.get(name, []))]
+        self._must_compile += misfits
+        for name in dict.fromkeys([*(name for name in stale if name in asked), *misfits]):
+            argv = _after_build.rebuild_argv(
+                present[name], self._plan, surroundings, session.folder
+            )
+            if argv:
+                if status := self._rebuild(present[name], argv, session):
+                    return status
+                verified |= self._verify_built(session)
+                surroundings = _after_build.surroundings_of(self._plan.scope)
+            now = surroundings.binaries.distributions[name]
+            if is_for_other_torch(now, surroundings):
+                verified[name] = [_after_build.still_stale(now, surroundings, bool(argv))]
+        found = [finding for findings in verified.values() for finding in findings]
+        found = [_after_build.with_supply_failure(finding, supply) for finding in found]
+        if others := [present[name] for name in stale if name not in asked]:
+            names = ", ".join(package.name for package in others)
+            message = f"these were built for another torch than the one now installed: {names}"
+            fix = surroundings.reinstaller.fix(others)
+            found.append(Finding("built-for-other-torch", WARNING, message, fix))
+        if situation.settings.verify:
+            found += _after_build.check_ready_made(asked - verified.keys(), supply, surroundings)
+            if not errors(found) and not situation.request.has("--no-deps"):
+                found += _after_build.check_imports(verified, self._plan, surroundings)
+        self._job_lines = job_lines({*new, *verified}, self._plan)
+        return self._conclude(dict.fromkeys(found))
+
+    def _rebuild(self, stale: Distribution, argv: list[str], session: Session) -> int:
         self._console.say(f"rebuilding {stale.name}: it does not fit the installed torch")
         environ = {**stale.stamp.get("variables", {}), **self._call.environ}
         self._survey_again(replace(self._call, environ=environ))
         session.use(self._plan, must_compile=self._must_compile)
-        status = session.run(_aftermath.rebuild_argv(stale, self._plan, session.folder))
+        status = session.run(argv)
         self._findings += session.packages.blocked[1] if session.packages.blocked else []
         return status

@@ -44,6 +44,8 @@ class ComponentKind(NamedTuple):
     export_lib: tuple[str, ...] = ()
     configure: str = ""
     package: str = ""
+    wheels: tuple[str, ...] = ()
+    symbol_prefixes: tuple[str, ...] = ()
     in_toolkit: bool = False
     loaded_by_torch: bool = False
     host: bool = False

@@ -100,6 +100,8 @@ class Target(NamedTuple):
     include: Path
     cflags: tuple[str, ...]
     link_command: str
+    user_site: Path | None = None
+    site_folders: tuple[Path, ...] = ()  # those whose .pth files it reads
 
 
 class Architectures(NamedTuple):

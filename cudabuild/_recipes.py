@@ -103,10 +103,17 @@ class _RecipeFile(NamedTuple):
 class Recipes:
     def __init__(self, data_dirs: Iterable[Path]) -> None:
         self._by_name: dict[str, _RecipeFile] = {}
+        self._shipped: set[str] = set()
         for path, entry in added_files("recipes", (SHIPPED, *data_dirs)):
             file = _read(entry, path)
             for name in (file.general.name, *file.every_value("aliases")):
                 self._by_name[canonical(name)] = file
+                if path.is_relative_to(SHIPPED):
+                    self._shipped.add(canonical(name))
+
+    def is_shipped(self, name: str) -> bool:
+        """Tell whether this is a public package that we have a recipe for."""
+        return canonical(name) in self._shipped
 
     def named(self, name: str, version: str = "", folders: Sequence[Path] = ()) -> Recipe | None:
         """The recipe for one release (by default the newest), whose files lie in `folders`."""
@@ -172,6 +179,8 @@ def _checked_keys(
                 fix = "put each value in quotes"
                 raise UserError(f"{place_of(key, path)}: {key} holds a wrong kind of value", fix)
     _check_archs(entry.get("archs", {}), path)
+    if entry.get("parts_script"):
+        entry = {**entry, "parts_script": str(path.parent / entry["parts_script"])}
     return {key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()}
 
 

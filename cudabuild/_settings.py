@@ -50,6 +50,7 @@ class Settings:
     progress: bool = _switch("show progress")
     verify: bool = _switch("verify what was built")
     fetch_toolkit: bool = _switch("get NVIDIA's compiler wheels where there is no toolkit")
+    add_libraries: bool = _switch("give the target a newer NVIDIA library that a package needs")
     cache_dir: str = _setting("path", "", "where the caches are", "DIR")
     cache_size: str = _setting("size", "5G", "the limit for the caches", "SIZE")
     state_dir: str = _setting("path", "", "where toolkit views and build records are", "DIR")

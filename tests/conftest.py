@@ -232,9 +232,9 @@ def printed_fix(said, code):
 
 
 def gpu_code(path):
-    from cudabuild._verify.elf import Library
+    from cudabuild._host.elf import SharedLibrary
 
-    return Library(Path(path)).gpu_code()
+    return SharedLibrary(Path(path)).gpu_code()
 
 
 def run_paths(path):

@@ -1,8 +1,11 @@
 """Will it load and run? Real libraries, made wrong on purpose."""
 
+from pathlib import Path
+
 import pytest
 import tools
-from conftest import gpu_code
+from conftest import UV, gpu_code, printed_fix
+from libraries import compile_library, make_wheel
 from tools import write
 
 TORCH_LIB = tools.TORCH_SITE / "torch/lib"
@@ -137,3 +140,104 @@ def test_bad_targets(shell, verify):
         write(shell.folder / name, "junk")
     for name in ("junk.so", "junk.whl", "missing.whl", "not-installed"):
         assert name in shell.refusal("verify", name)
+
+
+@pytest.mark.parametrize(
+    ("soname", "version", "code"),
+    [
+        ("libm.so.6", "GLIBC_2.99", "glibc-too-old"),
+        ("libgomp.so.1", "GOMP_99.0", "library-too-old"),
+        ("libgcc_s.so.1", "GCC_99.0", "library-too-old"),
+    ],
+)
+def test_every_librarys_symbol_versions(shell, verify, soname, version, code):
+    script = f"{version} {{ *; }};"
+    newer = compile_library(
+        shell.folder / "x/new.so", "void f() {}", f"-Wl,-soname,{soname}", versions=script
+    )
+    made = compile_library(shell.folder / "a.so", "void f(); void g() { f(); }", newer)
+    assert f"version `{version}' not found" in dlopen_error(shell, made)
+    assert version in verify(made, status=1)[code]["message"]
+
+
+def dlopen_error(shell, path):
+    return shell.run("python", "-c", f"import ctypes; ctypes.CDLL('{path}')", status=None).stderr
+
+
+@pytest.mark.parametrize("suffix", [".abi3.so", ".cpython-311-x86_64-linux-gnu.so", ".so"])
+def test_an_extension_binds_at_once_whatever_its_name(shell, verify, suffix):
+    source = "void PyInit_x() {} void absent(), Py_IncRef(); void f() { absent(); Py_IncRef(); }"
+    made = compile_library(shell.folder / f"x{suffix}", source)
+    assert "undefined symbol: absent" in dlopen_error(shell, made)
+    assert "needs absent," in verify(made, status=1)["undefined-symbol"]["message"]
+
+
+def test_origin_is_the_folder_by_which_a_library_is_opened(shell, verify):
+    helper = compile_library(shell.site / "helper/libhelper.so", "", "-Wl,-soname,libhelper.so")
+    made = compile_library(shell.folder / "cache/x.so", "", helper, "-Wl,-rpath,$ORIGIN/../helper")
+    tools.link(shell.site / "linked/x.so", made)
+    assert dlopen_error(shell, shell.site / "linked/x.so") == ""
+    assert verify(shell.site / "linked/x.so") == {}
+    assert "libhelper.so" in dlopen_error(shell, made) and "missing-library" in verify(made)
+
+
+def wheel_for_another_torch(shell, **options):
+    source = "namespace at { int of_another_torch(); } int f() { return at::of_another_torch(); }"
+    made = shell.folder / library(shell, source, f"-L{TORCH_LIB}", "-lc10", "-ltorch_cpu")
+    return make_wheel(shell.folder / "wheels", "private", "1.0", {"private.so": made}, **options)
+
+
+@pytest.mark.parametrize("how", ["file", "name", "published"])
+def test_a_wheel_for_another_torch_fails_the_install(shell, verify, how):
+    published = {"tag": "py3-none-manylinux_2_17_x86_64", "requires": ["torch"]}
+    wheel = wheel_for_another_torch(shell, **(published if how == "published" else {}))
+    words = [wheel] if how == "file" else ["-f", "wheels", "private"]
+    said = shell.cudabuild("pip", "install", "--no-index", *words, status=1).stderr
+    assert "from its source" in printed_fix(said, "built-for-other-torch")
+
+
+def test_no_fix_or_rebuild_sends_a_private_name_to_an_index(shell, verify):
+    shell.run("pip", "install", "--no-index", wheel_for_another_torch(shell))
+    assert "pip" not in verify()["built-for-other-torch"]["fix"]
+    shell.run("pip", "install", "--no-index", "--force-reinstall", "-f", "wheels", "private")
+    shell.paste(verify()["built-for-other-torch"], status=127)  # advice, which runs nothing
+    app = make_wheel(shell.folder / "app", "app", "1.0", {"app.py": ""}, ["private"])
+    shell.cudabuild("pip", "install", app, status=1)
+    assert len(shell.record()["timings"]["steps"]) == 1
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_stale_package_is_rebuilt_from_where_it_came(shell, verify, installer):
+    shell.sdist("tiny")
+    install = [UV, "pip"] if installer == "uv" else ["pip"]
+    install += ["install", "--no-index", "-f", "wheelhouse", "tiny"]
+    shell.env["PATH"] += f":{Path(UV).parent}"
+
+    def make_stale():
+        stamp = shell.site / "tiny-1.0.dist-info/cudabuild.json"
+        stamp.write_text(stamp.read_text().replace('"torch": "', '"torch": "0.'))
+
+    shell.cudabuild("--arch=80", *install)
+    make_stale()
+    fix = verify("--arch=80")["built-for-other-torch"]["fix"]
+    assert "--no-index" in fix
+    shell.paste(fix, cwd="/")
+    shell.paste(verify("--arch=90")["arch-not-covered"])
+    assert verify("--arch=90") == {}
+    make_stale()
+    said = shell.cudabuild("--arch=80,90", *install).stderr
+    assert "rebuilding tiny" in said and "no-gpu-code" not in said
+
+
+@pytest.mark.parametrize("verb", [["build_ext", "--inplace"], ["install"], ["develop"]])
+def test_setup_py_is_verified(shell, verify, verb):
+    tree = shell.folder / "tree"
+    write(tree / "x.c", "void absent(void); void PyInit_x(void) { absent(); }")
+    setup = "from setuptools import Extension, setup\nif False:\n    import torch\n"
+    write(tree / "setup.py", setup + "setup(name='x', ext_modules=[Extension('x', ['x.c'])])")
+    # From setuptools 80 on, develop calls pip, which would look for torch's own setuptools.
+    options = {"cwd": tree, "PIP_NO_BUILD_ISOLATION": "0"}
+    said = shell.cudabuild("python", "setup.py", *verb, status=1, **options).stderr
+    assert "[undefined-symbol]" in said
+    write(tree / "x.c", "void PyInit_x(void) {}")
+    shell.cudabuild("python", "setup.py", *verb, **options)

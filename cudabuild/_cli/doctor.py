@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from .. import _report
+from .._after_build import surroundings_of
 from .._check.all import apply_overrides
 from .._check.probe import probe
 from .._check.project import removed_apis
+from .._diagnose.verify.environment import check_known_packages
 from .._model import WARNING, Finding
 from .._pipeline import Call, prepare
 from .._plan import view
@@ -37,6 +39,8 @@ def doctor(call: Call, parsed: Parsed) -> int:
             name for name, part in toolchain.components.items() if is_in_view(part, situation)
         ]
         more += probe(scope, plan.environment(), usable)
+    if situation.target:
+        more += check_known_packages(surroundings_of(scope))
     as_json = parsed.options.format == "json"
     if not as_json:
         print("\n".join(_report.toolchain_lines(plan)) + "\n")

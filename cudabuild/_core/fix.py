@@ -142,6 +142,16 @@ class Fix:
     def with_note(self, note: str) -> Fix:
         return replace(self, note="; ".join(filter(None, (self.note, note))))
 
+    def with_settings(self, settings: Mapping[str, SettingValue]) -> Fix:
+        """Give each call of cudabuild in it these settings too."""
+        steps = [
+            replace(step, settings=(*step.settings, *settings.items()))
+            if isinstance(step, RunCudabuild)
+            else step
+            for step in self.steps
+        ]
+        return replace(self, steps=tuple(steps))
+
     @property
     def is_advice(self) -> bool:
         return not self.steps

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._check.scope import Scope
+from .._console import Console
 from .._errors import UserError
+from .._host.binaries import TargetBinaries
 from .._model import Environ, Target
+from .._package.library_supply import LibrarySupply
 from .._plan.steps import NO_TORCH
+from .._recipes import is_on
 from .._survey.command import Command
-from .._survey.installed import distributions
+from .._survey.installed import direct_requirement, distributions
 from .._survey.programs import Answer, ask
 from .._survey.situation import Situation
 from .._textfile import Table, peek
@@ -61,7 +67,12 @@ def pip_index_options(situation: Situation) -> list[str]:
 
 
 def install_into(
-    folder: Path, requirements: Sequence[str], situation: Situation, env: Environ, beside: bool
+    folder: Path,
+    requirements: Sequence[str],
+    situation: Situation,
+    env: Environ,
+    beside: bool,
+    alone: bool = False,
 ) -> None:
     """Install into a private folder. `beside`: what the target already has counts as there."""
     target, request = situation.target, situation.request
@@ -70,6 +81,8 @@ def install_into(
     files = request.values("-b", "--build-constraint", "--build-constraints")
     files += (env.get("PIP_BUILD_CONSTRAINT") or env.get("UV_BUILD_CONSTRAINT") or "").split()
     options = [*request.index_options, *(f"--constraint={file}" for file in files)]
+    if alone:
+        options.append("--no-deps")
     if uses_uv(situation.command):
         install = [situation.command.argv[0], "pip", "install", "--python", str(target.python)]
         if beside:
@@ -86,6 +99,36 @@ def install_into(
     if requirements:
         command = [*install, "--target", str(folder), "--upgrade", *options, *requirements]
         _checked(ask(command, env, SLOW_SECONDS), requirements)
+
+
+def index_options_of_variables(situation: Situation) -> list[str]:
+    """Give the options that the installer's variables stand for."""
+    prefix = "UV_" if uses_uv(situation.command) else "PIP_"
+    options = []
+    for name in ("index-url", "default-index", "extra-index-url", "index", "find-links"):
+        values = situation.environ.get(prefix + name.upper().replace("-", "_"), "")
+        options += [f"--{name}={value}" for value in re.findall(r"[^\s,]+", values)]
+    if is_on(f"{prefix}NO_INDEX", situation.environ):
+        options.append("--no-index")
+    return options
+
+
+def library_supply(scope: Scope, console: Console) -> LibrarySupply:
+    situation, target = scope.situation, scope.situation.target
+    assert target is not None
+
+    def fetch(folder: Path, requirement: str) -> None:
+        install_into(folder, [requirement], situation, situation.environ, beside=False, alone=True)
+
+    is_for_user = situation.request.has("--user") or not os.access(target.site, os.W_OK)
+    return LibrarySupply(
+        site=target.user_site if is_for_user and target.user_site else target.site,
+        binaries=TargetBinaries(target, situation.torch, situation.environ),
+        toolchain=scope.toolchain,
+        kinds=situation.kinds,
+        fetch=fetch if situation.settings.add_libraries else None,
+        say=console.say,
+    )
 
 
 def _write(folder: Path, line: str) -> Path:
@@ -110,9 +153,4 @@ def pinned(item: Table) -> str:
     name, version = item["metadata"]["name"], item["metadata"]["version"]
     if not item.get("is_direct"):
         return f"{name}=={version}"
-    source = item["download_info"]
-    vcs = source.get("vcs_info")
-    url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}" if vcs else source["url"]
-    return f"{name} @ {url}" + (
-        f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-    )
+    return direct_requirement(name, item["download_info"])

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .._check.all import check, errors
+from .._check.all import apply_overrides, check, errors
 from .._check.libraries import will_fetch_toolkit
 from .._compile.tally import Tally
 from .._console import Console
 from .._errors import UserError
 from .._model import Environ, Finding
+from .._package import parts
 from .._plan import package
 from .._plan.plan import Plan
-from .._plan.steps import wheel_site
+from .._plan.steps import installs, wheel_site
 from .._recipes import canonical
 from .._runtime.protocol import ShimSettings
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
@@ -28,6 +29,7 @@ from .._textfile import Table
 from .._versions import dotted
 from . import wheel_key, wheelfile
 from .build_env import BuildEnvironment
+from .installer import index_options_of_variables, library_supply, uses_uv
 from .wheel_cache import WheelCache
 
 
@@ -40,6 +42,7 @@ class Package:
     mergeable: list[list[str]]
     prepared: dict[str, str] | None = None
     requirements: list[str] = field(default_factory=list)
+    expected: list[Table] = field(default_factory=list)  # the files of its optional parts
     wheel: Path | None = None  # once it is built, or taken from the cache
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -122,6 +125,8 @@ class Packages:
         if wants_metadata and self._is_provisional(current):
             requires = _provisional_requirements(current.source)
             return {"name": wheelfile.write_provisional_metadata(current.source, requires, into)}
+        if hook.startswith("build_"):
+            self._supply_libraries(current)
         is_cacheable = current.key and hook.endswith("wheel")
         wheel = self._cache.find(current.key or "", message["config"]) if is_cacheable else None
         if wants_metadata:
@@ -134,6 +139,36 @@ class Packages:
         self.tally.wheels_reused.append(current.subject.name)
         self.console.say(f"{current.subject.name}: reusing the wheel that was built before")
         return {"name": wheel.name}
+
+    def _stop_on_errors(self, subject: Subject, found: Iterable[Finding]) -> None:
+        findings = apply_overrides(found, self.plan.scope.situation.settings)
+        if errors(findings):
+            self.blocked = subject, findings
+            raise UserError(f"{subject.name} cannot be built yet", "see the findings")
+        self.console.report(findings)
+
+    def _supply_libraries(self, current: Package) -> None:
+        """Get a library that is known to be too old now, so that no compile is in vain."""
+        recipe, scope = current.subject.recipe, self.plan.scope
+        if recipe and recipe.library_symbols and installs(scope.situation):
+            supply = library_supply(scope, self.console)
+            self._stop_on_errors(current.subject, supply.provide_declared(recipe))
+
+    def _list_parts(self, current: Package, env: Environ) -> dict[str, str]:
+        """Say which optional parts will be built. Gives the variables that leave out the rest."""
+        subject, situation = current.subject, self.plan.scope.situation
+        recipe, target = subject.recipe, situation.target
+        if not (recipe and recipe.parts_script and target and recipe.compiles(situation.environ)):
+            return {}
+        found = parts.list_parts(
+            Path(recipe.parts_script), target.python, current.source.folder, env
+        )
+        self._stop_on_errors(subject, parts.check_parts(subject.name, found, situation.environ))
+        current.expected = parts.expected_files(found)
+        if current.expected:
+            names = ", ".join(part.name for part in found if not part.reason)
+            self.console.say(f"{subject.name} will be built with {names}")
+        return parts.left_out(found)
 
     def _prepare(self, current: Package, message: Table) -> Table:
         editable = "editable" in message["hook"]
@@ -172,7 +207,8 @@ class Packages:
             self.console.say(note)
         if self.on_prepared:
             self.on_prepared(current)
-        return variables | environment.variables()
+        variables |= environment.variables()
+        return variables | self._list_parts(current, {**env, **variables})
 
     def _built(self, current: Package, message: Table) -> Table:
         situation, toolchain = self.plan.scope.situation, self.plan.scope.toolchain
@@ -186,6 +222,7 @@ class Packages:
                 "cuda": toolchain.cuda and dotted(toolchain.cuda.version),
                 "archs": list(map(str, toolchain.architectures.archs)),
                 "variables": _asked_for(current, situation.environ),
+                **self._found_with(),
             }
             wheelfile.add_stamp(wheel, stamp)
         if current.key and not self.was_downloaded(current):
@@ -196,6 +233,14 @@ class Packages:
             used = [name for name in used if name != "pip"]
             self._cache.store(current.key, wheel, message["config"], used, is_for_this_cpu)
         return {}
+
+    def _found_with(self) -> Table:
+        """Note where the installer looked for the name, so that a rebuild asks no other index."""
+        situation = self.plan.scope.situation
+        options = [*index_options_of_variables(situation), *situation.request.index_options]
+        if self.console.masker.data(options) != options:
+            return {}  # they hold a secret
+        return {"installer": "uv" if uses_uv(situation.command) else "pip", "found_with": options}
 
     def was_downloaded(self, current: Package) -> bool:
         """Did, or would, its setup.py fetch a prebuilt wheel in place of compiling?"""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from .._errors import UserError
+from .._package.nvidia_libraries import kind_of, newer_requirements
 from .._plan import arguments
 from .._plan.package import build_requirements
 from .._plan.steps import torch_pin
@@ -27,7 +28,7 @@ from .._survey.command import Kind
 from .._survey.programs import ask
 from .._survey.request import logical_lines, split_options
 from .._textfile import Table
-from .._versions import dotted
+from .._versions import dotted, numbers
 
 _REQUEST_OPTIONS = (
     "-r --requirement --requirements -c --constraint --constraints -e "
@@ -61,6 +62,7 @@ class Prefetch:
         self._fetch_build_requirements(met, report)
         for recipe in [package.subject.recipe for package in met if package.subject.recipe]:
             self._fetch_downloads(recipe)
+            self._fetch_newer_libraries(recipe, report)
         variables = {**self._variables, **self._git_variables()}
         offline = ["--no-index", "--find-links", str(self._wheelhouse)]
         words = [
@@ -147,6 +149,21 @@ class Prefetch:
         )
         if toolchain.cuda is None and cuda and cuda >= (13,) and situation.settings.fetch_toolkit:
             self._download([wheels_for(cuda)])
+
+    def _fetch_newer_libraries(self, recipe: Recipe, report: list[Table]) -> None:
+        """Fetch the NVIDIA wheels that the job will add, as those of its torch are too old."""
+        situation = self._situation
+        if not (recipe.library_symbols and situation.settings.add_libraries):
+            return
+        coming = {canonical(i["metadata"]["name"]): i["metadata"]["version"] for i in report}
+        kinds = filter(None, (kind_of(name, situation.kinds) for name in recipe.library_symbols))
+        wheels = [wheel for kind in kinds for wheel in kind.wheels if wheel in coming]
+        for wheel in wheels:
+            self._download(newer_requirements(wheel, numbers(coming[wheel]))[:1], "--no-deps")
+        if not wheels:
+            supply = installer.library_supply(self._session.plan.scope, self._session.console)
+            for shortfall in supply.declared_shortfalls(recipe):
+                supply.find_or_fetch(shortfall, recipe.name)
 
     def _fetch_downloads(self, recipe: Recipe) -> None:
         cuda = self._session.plan.scope.toolchain.cuda

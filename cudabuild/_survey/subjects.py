@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
 
 from .._recipes import Recipe, Recipes, canonical
 from . import source as sources
@@ -88,9 +87,8 @@ def recipe_for_wanted(item: Wanted, recipes: Recipes) -> Recipe | None:
 def recipe_for_installed(distribution: Distribution, recipes: Recipes) -> Recipe | None:
     """The recipe for an installed package or an unpacked wheel, by its version and its files."""
     folders = [distribution.info, distribution.info.parent]
-    if distribution.origin.get("dir_info", {}).get("editable"):
-        tree = Path(unquote(urlsplit(distribution.origin.get("url", "")).path))
-        folders.append(tree / distribution.origin.get("subdirectory", ""))
+    if distribution.editable_folder:
+        folders.append(distribution.editable_folder)
     return recipes.named(distribution.name, distribution.version, folders)
 
 

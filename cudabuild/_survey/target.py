@@ -11,12 +11,13 @@ from . import container
 from .programs import ask
 
 _PROBE = """
-import os, sys, sysconfig
+import os, site, sys, sysconfig
 paths, var = sysconfig.get_paths(), sysconfig.get_config_var
 print("\\n" + repr(dict(
     python=sys.executable, version=tuple(sys.version_info[:3]), abi=var("SOABI"),
     prefix=sys.prefix, base=getattr(sys, "base_prefix", sys.prefix), site=paths["platlib"],
     path=sys.path, include=paths["include"], cflags=var("CFLAGS"), link=var("LDSHARED"),
+    sites=site.getsitepackages(), user=site.ENABLE_USER_SITE and site.getusersitepackages(),
     sees_us=os.path.exists(sys.argv[1]),
     image=os.environ.get("APPTAINER_CONTAINER") or os.environ.get("SINGULARITY_CONTAINER"),
 )))
@@ -48,4 +49,6 @@ def probe(python: Path, environ: Environ, argv: tuple[str, ...] = ()) -> Target:
         include=Path(facts["include"]),
         cflags=tuple((facts["cflags"] or "").split()),
         link_command=facts["link"] or "",
+        user_site=Path(facts["user"]) if facts["user"] else None,
+        site_folders=tuple(map(Path, filter(None, [facts["user"], *facts["sites"]]))),
     )

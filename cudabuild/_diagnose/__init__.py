@@ -1,0 +1,1 @@
+"""Why a build failed, and whether its result will load."""

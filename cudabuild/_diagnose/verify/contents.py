@@ -1,0 +1,56 @@
+"""What a binary holds: its run paths and its GPU code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..._archs import Arch, show_archs, uncovered
+from ..._core.fix import Fix
+from ..._host.elf import SharedLibrary
+from ..._model import ERROR, WARNING, Finding
+from ..._survey.machine import temporary_folder
+from ..._survey.toolkit import is_view
+from .surroundings import Surroundings
+
+_BUILD_FOLDER = re.compile(
+    r"/(pip-(req-build|install|build-env|wheel)-|cudabuild-\w{8}/)|/builds-v\d+/"
+)
+
+
+def check_run_paths(
+    library: SharedLibrary, surroundings: Surroundings, rebuild: Fix
+) -> Iterator[Finding]:
+    target = surroundings.binaries.target
+    temporary = ("/tmp/", "/var/tmp/", "/dev/shm/", f"{temporary_folder(surroundings.environ)}/")
+    in_use = [str(component.lib) for component in surroundings.toolchain.components.values()]
+    in_use += map(str, target.path if target else ())
+    for folder in (*library.rpath, *library.runpath):
+        path = Path(folder)
+        is_ours = is_view(str(path.parent)) or path.is_relative_to(surroundings.state_folder)
+        if "stubs" in path.parts:
+            kind, severity = "a stubs folder, so it would load the stub for the driver", ERROR
+        elif is_ours or _BUILD_FOLDER.search(folder):
+            kind, severity = "a folder of the build, which does not last", ERROR
+        elif f"{folder}/".startswith(temporary) and not folder.startswith(tuple(in_use)):
+            kind, severity = "a temporary folder", WARNING if path.is_dir() else ERROR
+        else:
+            continue
+        message = f"{library.path.name} has the run path {folder}: {kind}"
+        yield Finding("bad-run-path", severity, message, rebuild)
+
+
+def check_architectures(
+    name: str, codes: set[str], wanted: Sequence[Arch], is_stated: bool, rebuild: Fix
+) -> Iterator[Finding]:
+    lost = uncovered(wanted, codes)
+    if not codes or not lost:
+        return
+    message = (
+        f"{name} has GPU code for {', '.join(sorted(codes))}, "
+        f"and none that runs on {show_archs(lost)}"
+    )
+    severity = ERROR if is_stated or len(lost) == len(wanted) else WARNING
+    fix = rebuild.with_settings({"arch": ",".join(arch.compact for arch in wanted)})
+    yield Finding("arch-not-covered", severity, message, fix)

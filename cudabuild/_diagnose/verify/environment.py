@@ -1,0 +1,51 @@
+"""The checks on several installed packages at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..._host import preloads
+from ..._model import ERROR, Finding
+from ..._survey.installed import Distribution
+from ..._survey.source import requirement_name
+from . import package as checks
+from .surroundings import Surroundings
+
+
+def check_with_parts(package: Distribution, surroundings: Surroundings) -> Iterator[Finding]:
+    """Check a package, and the distributions named after it that hold its binaries."""
+    present = surroundings.binaries.distributions
+    yield from checks.check_installed(package, surroundings)
+    for name in dict.fromkeys(map(requirement_name, package.requires)):
+        is_part = name.startswith(f"{package.name}-") and name in present
+        if is_part and present[name].is_built_locally:
+            yield from checks.check_installed(present[name], surroundings)
+    yield from checks.check_prebuilt_parts(package, surroundings)
+
+
+def check_environment(surroundings: Surroundings) -> Iterator[Finding]:
+    """Check all that is installed. The stale packages share one command that rebuilds them."""
+    stale = []
+    for package in surroundings.binaries.distributions.values():
+        if checks.is_for_other_torch(package, surroundings):
+            stale.append(package)
+        elif package.name != "torch" and (package.stamp or package.is_built_locally):
+            yield from checks.check_installed(package, surroundings)
+        else:
+            yield from checks.check_nvidia_libraries(package, surroundings)
+        yield from checks.check_prebuilt_parts(package, surroundings)
+    if stale:
+        names = ", ".join(package.name for package in stale)
+        message = f"built for another torch than the installed one: {names}"
+        yield Finding("built-for-other-torch", ERROR, message, surroundings.reinstaller.fix(stale))
+
+
+def check_known_packages(surroundings: Surroundings) -> Iterator[Finding]:
+    """Check NVIDIA's libraries for what we built, served or have a recipe for. This is quick."""
+    target = surroundings.binaries.target
+    sites = target.site_folders if target else ()
+    served = {name for site in sites for name in preloads.packages_served(site)}
+    for package in surroundings.binaries.distributions.values():
+        yield from checks.check_prebuilt_parts(package, surroundings)
+        if package.name in served or package.stamp:
+            yield from checks.check_nvidia_libraries(package, surroundings)

@@ -1,0 +1,212 @@
+"""Whether a binary will load: its libraries, their versions and its symbols."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._core.fix import Fix
+from ..._host.binaries import TORCH_SYMBOL, uses_torch
+from ..._host.elf import SharedLibrary
+from ..._host.loader import Loaded, MissingLibrary, MissingSymbol, MissingVersion
+from ..._model import ERROR, WARNING, Finding
+from ..._package import nvidia_libraries
+from ..._package.nvidia_libraries import Shortfall
+from ..._survey.installed import Distribution
+from ..._survey.programs import entries
+from ..._versions import dotted, numbers
+from .surroundings import Surroundings
+
+_DRIVER = re.compile(r"libcuda\.so|libnvidia-|libnvcuvid|libnvoptix|libpython\d")
+_DRIVER_SYMBOL = re.compile(r"cu[A-Z]|nvml[A-Z]")
+_NAMED_FOR_CUDA = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvJitLink|cupti)\.so\.(\d+)")
+
+
+@dataclass(frozen=True)
+class LoadCheck:
+    """The check of the binaries of one package, or of one loose file."""
+
+    surroundings: Surroundings
+    rebuild: Fix
+    siblings: Sequence[SharedLibrary] = ()  # the package's Python code may load these first
+    package: Distribution | None = None  # if it is installed
+
+    def load(
+        self, library: SharedLibrary, with_torch: bool, final_folder: Path | None = None
+    ) -> Loaded:
+        binaries = self.surroundings.binaries
+        importing = self.package.top_level_modules if self.package else []
+        process = binaries.process(with_torch, importing)
+        return binaries.loader.dlopen(library, process, final_folder)
+
+    def check(self, library: SharedLibrary, final_folder: Path | None = None) -> Iterator[Finding]:
+        with_torch = uses_torch(library)
+        if with_torch and self.surroundings.binaries.torch is None:
+            message = f"{library.path.name} needs torch, and the target Python has none"
+            yield Finding(
+                "no-torch", ERROR, message, self.surroundings.reinstaller.install("torch")
+            )
+            return
+        loaded = self.load(library, with_torch, final_folder)
+        absent = self._absent_libraries(loaded)
+        yield from map(self._missing_library, absent)
+        versions = list(loaded.missing_versions())
+        yield from self._old_versions(versions)
+        if any(not _DRIVER.match(one.soname) for one in loaded.missing_libraries):
+            # Any other symbol may be in the library that was not found.
+            yield from self._other_torch(library, self.missing_torch_symbols(loaded))
+            return
+        reported = {one.version for one in versions}
+        missing = [one for one in self._unbound(loaded) if one.reference.version not in reported]
+        yield from self._missing_symbols(library, loaded, missing)
+
+    def check_nvidia_libraries(self, library: SharedLibrary, with_torch: bool) -> Iterator[Finding]:
+        """Check only the need for NVIDIA's libraries, of a binary that others have built."""
+        kinds, loaded = self.surroundings.kinds, self.load(library, with_torch)
+        for shortfall in nvidia_libraries.find_shortfalls(loaded.missing_symbols(), loaded, kinds):
+            yield self._too_old(library, shortfall)
+
+    def check_prebuilt_part(self, library: SharedLibrary) -> Iterator[Finding]:
+        """Its package may be imported before torch, or after it."""
+        yield from self.check_nvidia_libraries(library, with_torch=True)
+        yield from self.check_nvidia_libraries(library, with_torch=False)
+        loaded = self.load(library, with_torch=False)
+        yield from self._old_versions(list(loaded.missing_versions()))
+        absent = [
+            one.soname
+            for one in self._absent_libraries(loaded)
+            if nvidia_libraries.kind_of(one.soname, self.surroundings.kinds)
+        ]
+        if absent and self.package:
+            message = (
+                f"{library.path.name} needs {', '.join(absent)}, which the loader will not find "
+                f"unless {self.package.name} looks for them itself"
+            )
+            fix = self.surroundings.reinstaller.install_again(self.package)
+            yield Finding("missing-library", WARNING, message, fix)
+
+    def missing_torch_symbols(self, loaded: Loaded) -> list[str]:
+        shipped = {library.path.name for library in self.siblings}
+        if any(one.soname in shipped for one in loaded.missing_libraries):
+            return []
+        names = (one.reference.name for one in self._unbound(loaded))
+        return sorted(filter(TORCH_SYMBOL.match, names))
+
+    def _absent_libraries(self, loaded: Loaded) -> list[MissingLibrary]:
+        shipped = {library.path.name for library in self.siblings}
+        by_soname = {one.soname: one for one in reversed(loaded.missing_libraries)}
+        return [
+            one
+            for soname, one in reversed(by_soname.items())
+            if not _DRIVER.match(soname) and soname not in shipped
+        ]
+
+    def _unbound(self, loaded: Loaded) -> list[MissingSymbol]:
+        lacks_driver = any(_DRIVER.match(one.soname) for one in loaded.missing_libraries)
+        return [
+            one
+            for one in loaded.missing_symbols()
+            if not (lacks_driver and _DRIVER_SYMBOL.match(one.reference.name))
+            and not any(sibling.defines(one.reference) for sibling in self.siblings)
+        ]
+
+    def _missing_library(self, missing: MissingLibrary) -> Finding:
+        binaries, cuda = self.surroundings.binaries, self.surroundings.toolchain.cuda
+        name, soname = missing.user.path.name, missing.soname
+        major = _NAMED_FOR_CUDA.match(soname)
+        present = cuda.version if cuda else binaries.torch.cuda if binaries.torch else ()
+        if major and present and int(major[1]) != present[0]:
+            message = (
+                f"{name} was built for CUDA {major[1]} and needs {soname}: "
+                f"it will not load against CUDA {dotted(present[:2])}"
+            )
+            return Finding("built-for-other-cuda", ERROR, message, self.rebuild)
+        message = f"{name} needs {soname}, which the loader will not find"
+        # Many packages load another wheel's library by hand before they need it.
+        in_wheels = [file.parent for _, file in binaries.copies_of(soname)]
+        components = self.surroundings.toolchain.components.values()
+        folders = in_wheels + [c.lib for c in components if c.lib and (c.lib / soname).exists()]
+        if folders:
+            listed = [*entries("LD_LIBRARY_PATH", self.surroundings.environ), str(folders[0])]
+            fix = Fix.set_variable("LD_LIBRARY_PATH", ":".join(listed))
+        else:
+            fix = self.rebuild.with_note("or load the module that has it before Python starts")
+        return Finding("missing-library", WARNING if in_wheels else ERROR, message, fix)
+
+    def _old_versions(self, missing: Sequence[MissingVersion]) -> Iterator[Finding]:
+        newest = {one.provider: one for one in sorted(missing, key=lambda m: numbers(m.version))}
+        for user, provider, version in newest.values():
+            message = (
+                f"{user.path.name} needs {version}, which {provider.path} lacks, "
+                "and that is the one that gets loaded"
+            )
+            prefix = provider.path.parent.parent
+            if version.startswith("GLIBC_"):
+                yield Finding("glibc-too-old", ERROR, message, self.rebuild)
+            elif not version.startswith(("GLIBCXX_", "CXXABI_")):
+                yield Finding("library-too-old", ERROR, message, self._rebuild_or_load_module)
+            elif (prefix / "conda-meta").exists():
+                fix = Fix.run("conda", "install", f"--prefix={prefix}", "conda-forge::libstdcxx-ng")
+                yield Finding("libstdcxx-too-old", ERROR, message, fix)
+            else:
+                yield Finding("libstdcxx-too-old", ERROR, message, self._rebuild_or_load_module)
+
+    @property
+    def _rebuild_or_load_module(self) -> Fix:
+        return self.rebuild.with_note("or load the modules that it was built with")
+
+    def _missing_symbols(
+        self, library: SharedLibrary, loaded: Loaded, missing: Sequence[MissingSymbol]
+    ) -> Iterator[Finding]:
+        kinds = self.surroundings.kinds
+        of_torch = [one for one in missing if TORCH_SYMBOL.match(one.reference.name)]
+        yield from self._other_torch(library, sorted(one.reference.name for one in of_torch))
+        for shortfall in nvidia_libraries.find_shortfalls(missing, loaded, kinds):
+            yield self._too_old(library, shortfall)
+        rest = [
+            one
+            for one in missing
+            if one not in of_torch and not nvidia_libraries.expected_soname(one, kinds)
+        ]
+        if rest and not of_torch:
+            yield self._undefined_symbol(library, rest)
+
+    def _other_torch(self, library: SharedLibrary, symbols: Sequence[str]) -> Iterator[Finding]:
+        torch = self.surroundings.binaries.torch
+        if symbols and torch:
+            message = (
+                f"{library.path.name} was built for another torch or C++ ABI: torch "
+                f"{torch.version} lacks {len(symbols)} of its symbols, such as {symbols[0]}"
+            )
+            yield Finding("built-for-other-torch", ERROR, message, self.rebuild)
+
+    def _too_old(self, library: SharedLibrary, shortfall: Shortfall) -> Finding:
+        binaries, reinstaller = self.surroundings.binaries, self.surroundings.reinstaller
+        owner = binaries.owner_of(shortfall.provider.path)
+        message = (
+            f"{library.path.name} needs {shortfall.references[0].name}, which "
+            f"{shortfall.provider.path} lacks, and that is the one that gets loaded"
+        )
+        if self.package:
+            fix = reinstaller.install_again(self.package)
+        elif owner:
+            fix = reinstaller.upgrade_alone(f"{owner.name}=={numbers(owner.version)[0]}.*")
+        else:
+            fix = Fix.advice(f"load a module with a newer {shortfall.kind.title}")
+        return Finding("library-too-old", ERROR, f"{message}: the import will fail", fix)
+
+    def _undefined_symbol(
+        self, library: SharedLibrary, missing: Sequence[MissingSymbol]
+    ) -> Finding:
+        user, reference = min(missing, key=lambda one: one.reference.is_lazy)
+        name = f"{reference.name}@{reference.version}" if reference.version else reference.name
+        message = f"{user.path.name} needs {name}, which no library that it loads defines"
+        elsewhere = next(self.surroundings.binaries.libraries_defining(reference), None)
+        if elsewhere:
+            message += f"; it loads only if {elsewhere.path} is loaded globally first"
+        # Python binds everything at once, but a helper library may be opened lazily, by C code.
+        is_helper = len(self.siblings) > 1 and not library.is_python_extension
+        is_certain = not elsewhere and not (is_helper and reference.is_lazy)
+        return Finding("undefined-symbol", ERROR if is_certain else WARNING, message, self.rebuild)

@@ -1,0 +1,1 @@
+"""The commands that can be wrapped. Nothing else spells an installer's flags."""

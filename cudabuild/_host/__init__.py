@@ -1,0 +1,1 @@
+"""Facts about this machine and the target Python. Nothing here chooses or changes anything."""

@@ -1,0 +1,1 @@
+"""One package: its source, its build, and what it needs once it is installed."""
