@@ -17,8 +17,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cudabuild._plan.package import merge_digest, merge_groups
-from cudabuild._recipes import Recipes
+from cudabuild._package.merging import merge_digest, merge_groups
+from cudabuild._package.recipes import Recipes
 
 STOP = "--cudabuild-stop-here"
 # One of each exists per translation unit, so they differ by design.

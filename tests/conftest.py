@@ -169,17 +169,17 @@ class Shell:
 
     def typed_findings(self, *words, log=None):
         """The findings of `cudabuild WORDS`, or for a log, with each fix as a value."""
-        from cudabuild import _pipeline
         from cudabuild._cli import main, parser
-        from cudabuild._explain.diagnose import diagnose_text
+        from cudabuild._driver.survey import survey, survey_and_check
+        from cudabuild._driver.verification import diagnoser_of
 
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(self.folder)
             call = main._call(parser.parse(words), self.env)
             if log is None:
-                found = _pipeline.prepare(call).findings
+                found = survey_and_check(call).findings
             else:
-                found = diagnose_text(log, _pipeline.scope_only(call))
+                found = diagnoser_of(survey(call)).diagnose_text(log)
         return {finding.code: finding for finding in found}
 
     def _module_function(self, shell):

@@ -10,8 +10,8 @@ from cluster import Cluster
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudabuild._archs import Arch, nearest_code, parse_archs, uncovered
-from cudabuild._check.scope import torch_index
+from cudabuild._core.archs import Arch, nearest_code, parse_archs, uncovered
+from cudabuild._toolchain.cuda.compatibility import torch_index
 
 # What torch's own builder makes of each list that it is given.
 TORCH_FLAGS = """

@@ -8,7 +8,7 @@ import tools
 from conftest import CUDABUILD
 from tools import write
 
-from cudabuild._settings import FIELDS
+from cudabuild._core.settings import FIELDS
 
 USER = "home/.config/cudabuild/config.toml"
 

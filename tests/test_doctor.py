@@ -10,7 +10,7 @@ from conftest import CUDABUILD, UV, printed_fix
 from stand_ins import make_uninstallable, offer_conda, offer_wheels, wheel
 from tools import compiler, cudnn, nccl, toolkit, torch_files, write
 
-from cudabuild._check.project import removed_apis
+from cudabuild._checks.removed_apis import check_removed_apis
 
 TE = "transformer-engine"
 
@@ -325,7 +325,7 @@ def test_a_source_tree_is_scanned_for_what_the_toolkit_lacks(healthy):
         "b.py:1",
     ]
     assert "CUSPARSE_SPMM_ALG_DEFAULT" in found[0]["fix"]
-    assert all(f.fix.is_advice for f in removed_apis(healthy.folder / "tree", (12, 4)))
+    assert all(f.fix.is_advice for f in check_removed_apis(healthy.folder / "tree", (12, 4)))
 
 
 def test_every_code_is_documented():

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tools import write
 
-from cudabuild._explain import reader
-from cudabuild._masking import Masker
+from cudabuild._core.masking import Masker
+from cudabuild._diagnose.explain import reader
 
 NVCC, PYTHON = tools.NVCC, tools.TORCH_PYTHON
 TORCH = f"-I{tools.TORCH_SITE}/torch/include"

@@ -8,7 +8,7 @@ from conftest import CUDABUILD, printed_fix
 from stand_ins import make_uninstallable, offer_conda, offer_wheels, wheel
 from tools import cudnn, toolkit, write
 
-from cudabuild._explain import remedies, signatures
+from cudabuild._diagnose.explain import remedies, signatures
 
 LOAD = "python3 -c 'import ctypes; ctypes.CDLL(\"./a.so\")'"
 KERNEL = '__global__ void k() { asm("griddepcontrol.wait;"); }'

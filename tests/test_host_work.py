@@ -8,8 +8,8 @@ import tools
 from tools import write
 
 from cudabuild._compile.precompiling import opening_includes
-from cudabuild._plan.package import merge_digest
-from cudabuild._recipes import Recipe
+from cudabuild._package.merging import merge_digest
+from cudabuild._package.recipes import Recipe
 
 SETUP = """from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension

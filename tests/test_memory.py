@@ -8,9 +8,9 @@ from tools import write
 
 from cudabuild._compile.admission import Admission, Ticket
 from cudabuild._compile.memory import compile_memory, largest_compile_memory
+from cudabuild._core.versions import GIB
+from cudabuild._host import machine
 from cudabuild._runtime.protocol import Finished, UnitSummary
-from cudabuild._survey import machine
-from cudabuild._versions import GIB
 
 
 def ticket(name, threads=1):
@@ -70,7 +70,7 @@ def test_a_small_file_does_not_make_its_neighbours_look_small(tmp_path):
 def test_cgroup_limits(tmp_path, files):
     for name, value in files.items():
         write(tmp_path / ("" if name.startswith("proc") else "sys/fs/cgroup") / name, f"{value}\n")
-    found = machine.survey({"PATH": ""}, tmp_path)
+    found = machine.survey_machine({"PATH": ""}, tmp_path)
     assert (found.memory, found.cores.amount) == ((GIB, "the cgroup"), 1)
 
 

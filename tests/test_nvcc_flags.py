@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from cudabuild._runtime.rewrite import gencode, nvcc_flags
 from cudabuild._runtime.rewrite.arguments import flatten, split_options
 from cudabuild._runtime.rewrite.nvcc_line import parse
-from cudabuild._survey.toolkit import option_table
+from cudabuild._toolchain.cuda.toolkit import option_table
 
 OWN = [
     *"-Wreorder -Wno-deprecated-gpu-targets -m64 -ftz=true -O3 -g -G -lineinfo -fmad=false".split(),

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudabuild._knowledge import DATA
-from cudabuild._recipes import Recipe, Recipes
-from cudabuild._releases import is_in_range, is_valid_range, newest_allowed
-from cudabuild._survey.installed import distributions
-from cudabuild._survey.subjects import recipe_for_installed
-from cudabuild._textfile import read_toml
+from cudabuild._core.data import DATA
+from cudabuild._core.files import read_toml
+from cudabuild._host.installed import list_distributions
+from cudabuild._package.recipes import Recipe, Recipes
+from cudabuild._package.releases import is_in_range, is_valid_range, newest_allowed
+from cudabuild._package.subjects import recipe_for_installed
 
 RECIPE = """
 name = "mine"
@@ -64,7 +64,7 @@ def test_the_source_chooses_the_release(which, shell):
 def test_the_installed_package_chooses_the_release(tmp_path):
     tools.write(tmp_path / "recipes/mine.toml", RECIPE)
     tools.write(tmp_path / "site/mine-2.7.1+cu130.dist-info/METADATA")
-    installed, recipes = distributions([tmp_path / "site"])["mine"], Recipes([tmp_path])
+    installed, recipes = list_distributions([tmp_path / "site"])["mine"], Recipes([tmp_path])
     assert recipe_for_installed(installed, recipes).variables == {"WHICH": "2.7"}
     tools.write(tmp_path / "site/mine/kernels.py", "# optional\n")
     assert recipe_for_installed(installed, recipes).variables == {"WHICH": "checkout"}

@@ -5,10 +5,10 @@ import tools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudabuild._archs import Arch, parse_archs
-from cudabuild._recipes import Recipes
-from cudabuild._survey.installed import distributions
-from cudabuild._survey.subjects import recipe_for_installed
+from cudabuild._core.archs import Arch, parse_archs
+from cudabuild._host.installed import list_distributions
+from cudabuild._package.recipes import Recipes
+from cudabuild._package.subjects import recipe_for_installed
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def test_mamba_from_git_compiles_only_on_request(tmp_path):
     metadata = tools.write(tmp_path / "site/mamba_ssm-2.3.2.post1.dist-info/METADATA")
 
     def both():
-        installed, recipes = distributions([tmp_path / "site"])["mamba-ssm"], Recipes([])
+        installed, recipes = list_distributions([tmp_path / "site"])["mamba-ssm"], Recipes([])
         source = recipes.for_tree(tmp_path, "mamba-ssm", "2.3.2.post1")
         assert source == recipe_for_installed(installed, recipes)
         return source.components({}), [expected.get("when") for expected in source.expect]

@@ -16,18 +16,18 @@ from hypothesis import strategies as st
 from tools import write
 
 from cudabuild._batch.steps import steps_on_other_nodes
-from cudabuild._compile.entry_points import RUNTIME_FOLDER, helper_command
 from cudabuild._compile.service import CompileOptions, CompileService
-from cudabuild._console import Console
-from cudabuild._masking import Masker
+from cudabuild._core.console import Console
+from cudabuild._core.masking import Masker
+from cudabuild._core.own_files import RUNTIME_FOLDER, helper_command
+from cudabuild._core.storage import digest
+from cudabuild._core.versions import GIB
 from cudabuild._runtime import protocol
 from cudabuild._runtime.execute.client import Parent
 from cudabuild._runtime.execute.process import process_identity
 from cudabuild._runtime.rewrite.changes import Change, summarise
 from cudabuild._runtime.rewrite.inputs import ViewFacts, read_settings
 from cudabuild._runtime.rewrite.record import Record
-from cudabuild._storage import digest
-from cudabuild._versions import GIB
 
 TWO_GPUS = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90)]
 

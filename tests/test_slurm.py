@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tools import write
 
-from cudabuild._survey.slurm import gpus_of
+from cudabuild._batch.gpus import gpus_of
 
 pytestmark = pytest.mark.xdist_group("slurm")
 FILES = 8

@@ -9,12 +9,7 @@ import time
 import psutil
 import pytest
 from conftest import CUDABUILD
-from hypothesis import given
-from hypothesis import strategies as st
 from tools import write
-
-from cudabuild._survey.command import Kind, classify
-from cudabuild._survey.request import read_request, split_options
 
 SLOW = (
     "constexpr long f(int n) { return n < 2 ? n : f(n - 1) "
@@ -107,51 +102,6 @@ def test_a_terminal_stays_a_terminal_and_gets_a_live_line(shell):
         seen += os.read(ours, 1024)
     child.terminate()
     assert child.wait() == -signal.SIGTERM
-
-
-@pytest.mark.parametrize(
-    ("line", "kind"),
-    [
-        *[("pip3.11 -q install x", Kind.PIP), ("python -I -m pip --log install wheel x", Kind.PIP)],
-        *[
-            ("pip list", Kind.PROGRAM),
-            ("uv pip install x", Kind.UV_PIP),
-            ("uv run a.py", Kind.UV_PROJECT),
-        ],
-        *[
-            ("python setup.py build_ext", Kind.SETUP),
-            ("./configure", Kind.NATIVE),
-            ("python -m build", Kind.FRONTEND),
-        ],
-        *[("python train.py -m pip install", Kind.PROGRAM), ("torchrun a.py", Kind.PROGRAM)],
-    ],
-)
-def test_kinds_of_command(line, kind):
-    assert classify(line.split()).kind is kind
-
-
-@given(
-    st.lists(
-        st.sampled_from(["-r", "-e", "-Ur", "--no-deps", "-f=x", "a[b]>1", "--index-url"])
-        | st.text(max_size=5)
-    )
-)
-def test_any_arguments_are_read_without_loss(words):
-    assert [word for _, _, written in split_options(words) for word in written] == words
-    assert classify(["pip", "install", *words]).arguments == tuple(words)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_requirement_files_as_people_save_them(tmp_path, encoding):
-    text = "Flash_Attn >=2 # é\r\n\r\n-r more.txt\r\n-r r.txt\r\n-i https://${HOST}/simple\r\n"
-    (tmp_path / "r.txt").write_bytes(text.encode(encoding))
-    write(
-        tmp_path / "more.txt",
-        "-e git+https://example.org/a.git#egg=apex\nte[pytorch] @ https://example.org/t.zip\n",
-    )
-    request = read_request(["-r", str(tmp_path / "r.txt")], {"HOST": "example.org"})
-    assert [item.name for item in request.wanted] == ["flash-attn", "apex", "te"]
-    assert request.index_options == ["-i", "https://example.org/simple"]
 
 
 def test_bad_input_gets_a_cause_and_a_fix(shell):

@@ -8,8 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._model import Environ
-from .._survey.programs import ask
+from .._core.process import Environ, run_and_capture
 
 logger = logging.getLogger(__name__)
 
@@ -45,15 +44,15 @@ def cores_by_node(environ: Environ) -> dict[str, int]:
     listed = environ.get("SLURM_JOB_NODELIST")
     if not listed:
         return {}
-    answer = ask(["scontrol", "show", "hostnames", listed], environ)
+    answer = run_and_capture(["scontrol", "show", "hostnames", listed], environ)
     if answer.status != 0:
-        logger.debug("scontrol cannot list the nodes %s: %s", listed, answer.err)
+        logger.debug("scontrol cannot list the nodes %s: %s", listed, answer.stderr)
     cores = []
     # As in "72(x2),36".
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     for count, times in runs:
         cores += [int(count)] * int(times or 1)
-    return dict(zip(answer.out.split(), itertools.chain(cores, itertools.repeat(1))))
+    return dict(zip(answer.stdout.split(), itertools.chain(cores, itertools.repeat(1))))
 
 
 def _memory_of_node(cores: int, environ: Environ) -> int:

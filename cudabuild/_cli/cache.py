@@ -5,19 +5,19 @@ from __future__ import annotations
 import subprocess
 from pathlib import Path
 
-from .._errors import UserError
-from .._pipeline import Call
-from .._plan.shim_settings import find_ccache
-from .._run import caches
-from .._run.record import build_folders
-from .._storage import read_json
-from .._survey.programs import which
-from .._versions import parse_size, show_size
+from .._compile.shim_settings import find_ccache
+from .._core.errors import UserError
+from .._core.storage import read_json
+from .._core.versions import format_size, parse_size
+from .._diagnose.record import build_folders
+from .._driver import caches
+from .._driver.survey import Call
+from .._frontends.conda import find_conda, private_create_command
 from .output import print_json
 from .parser import Parsed
 
 
-def cache(call: Call, parsed: Parsed) -> int:
+def main(call: Call, parsed: Parsed) -> int:
     storage, settings = call.storage, call.config.settings
     limit = parse_size(settings.cache_size)
     if parsed.options.choice == "setup" and not find_ccache(settings, storage, call.environ):
@@ -42,8 +42,11 @@ def cache(call: Call, parsed: Parsed) -> int:
             }
         )
         return 0
-    rows = {"folder": str(storage.cache), **{name: show_size(size) for name, size in sizes.items()}}
-    rows["limit"] = f"{show_size(limit)}, half for objects and half for wheels"
+    rows = {
+        "folder": str(storage.cache),
+        **{name: format_size(size) for name, size in sizes.items()},
+    }
+    rows["limit"] = f"{format_size(limit)}, half for objects and half for wheels"
     rows["hits"] = f"{hits} of {hits + misses} compiles in the last {len(records)} builds"
     rows["ccache"] = str(ccache or "none; `cudabuild cache setup` gets one")
     print("\n".join(f"{name:<9}{text}" for name, text in rows.items()))
@@ -52,22 +55,12 @@ def cache(call: Call, parsed: Parsed) -> int:
 
 def _get_ccache(call: Call, prefix: Path) -> None:
     """conda-forge builds ccache; PyPI has only a third party's copy."""
-    names = (
-        call.environ.get("MAMBA_EXE"),
-        "micromamba",
-        "mamba",
-        call.environ.get("CONDA_EXE"),
-        "conda",
-    )
-    conda = next(filter(None, (which(name, call.environ) for name in names if name)), None)
+    conda = find_conda(call.environ)
     otherwise = (
         "module load ccache, or get it from https://ccache.dev/download.html "
         "and set CUDABUILD_CCACHE"
     )
     if conda is None:
         raise UserError("there is no conda, mamba or micromamba to get ccache with", otherwise, 1)
-    create = ["create", "--quiet", "--yes", "--prefix", str(prefix), "--override-channels"]
-    if subprocess.call(
-        [conda, *create, "--channel", "conda-forge", "ccache"], env=call.environ, stdout=2
-    ):
-        raise UserError(f"{conda.name} could not install ccache", otherwise, 1)
+    if subprocess.call(private_create_command(conda, prefix, "ccache"), env=call.environ, stdout=2):
+        raise UserError(f"{Path(conda).name} could not install ccache", otherwise, 1)

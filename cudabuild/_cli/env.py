@@ -4,39 +4,30 @@ from __future__ import annotations
 
 import os
 
-from .. import _report
 from .._core.shells import Shell
-from .._launch import make_ready
-from .._pipeline import Call, prepare
-from .._plan.plan import make_plan
+from .._driver import report
+from .._driver.launch import make_ready
+from .._driver.plan import make_plan
+from .._driver.survey import Call, survey_and_check
 from .output import print_json
 from .parser import Parsed
 
 
-def env(call: Call, parsed: Parsed) -> int:
-    checked = prepare(call)
-    plan = make_plan(checked.scope)
-    make_ready(plan, call.console)
-    call.console.report(checked.findings)
+def main(call: Call, parsed: Parsed) -> int:
+    survey = survey_and_check(call)
+    plan = make_plan(survey)
+    make_ready(plan)
+    call.console.report(survey.findings)
     # What --module loaded must reach the shell too.
-    loaded = {
-        name: value
-        for name, value in plan.scope.situation.environ.items()
-        if os.environ.get(name) != value
-    }
+    loaded = {name: v for name, v in survey.call.environ.items() if os.environ.get(name) != v}
     exports = {**loaded, **plan.exports()}
     if parsed.options.format == "json":
-        print_json(
-            {
-                **_report.as_json(plan),
-                "env": exports,
-                "findings": _report.findings_as_json(checked.findings, call.console.invocation),
-            }
-        )
+        findings = report.findings_as_json(survey.findings, call.console.invocation)
+        print_json({**report.as_json(plan), "env": exports, "findings": findings})
         return 0
     for name, value in exports.items():
         if name.isidentifier():
             print(Shell(parsed.options.format).set_variable(name, value) + ";")
     # On stderr, since a comment would swallow the rest under `eval $(cudabuild env)`.
-    call.console.say("\n  ".join(["the environment is for", *_report.toolchain_lines(plan)]))
+    call.console.say("\n  ".join(["the environment is for", *report.toolchain_lines(plan)]))
     return 0

@@ -6,49 +6,52 @@ import gzip
 import sys
 from pathlib import Path
 
+from .._core.errors import UserError
+from .._core.files import read_start
+from .._core.finding import ERROR, Finding
 from .._core.fix import Fix
-from .._errors import UserError
-from .._explain.diagnose import diagnose, diagnose_configure
-from .._model import ERROR, Finding
-from .._pipeline import Call, scope_only
-from .._run.record import build_folders
-from .._storage import read_json
-from .._textfile import peek
+from .._core.storage import read_json
+from .._diagnose.record import build_folders
+from .._driver.survey import Call, survey
+from .._driver.verification import diagnoser_of
 from .output import print_findings
 from .parser import Parsed
 
 
-def explain(call: Call, parsed: Parsed) -> int:
-    findings = _findings(call, parsed.options.log)
+def main(call: Call, parsed: Parsed) -> int:
+    name = parsed.options.log
+    if name == "-":
+        findings = diagnoser_of(survey(call)).diagnose(sys.stdin.buffer)
+    else:
+        findings = _explain_file(call, Path(name)) if name else _explain_last_build(call)
     print_findings(call, findings, parsed.options.format == "json", "the last build succeeded")
     return 0
 
 
-def _findings(call: Call, name: str | None) -> list[Finding]:
-    if name == "-":
-        return diagnose(sys.stdin.buffer, scope_only(call))
-    if name is None:
-        builds = build_folders(call.storage)
-        if not builds:
-            raise UserError("no build has been recorded yet", "name a log: cudabuild explain LOG")
-        record = read_json(builds[-1] / "record.json") or {}
-        stopped_by = [
-            # The record holds the fix as it was printed.
-            Finding(f["code"], f["severity"], f["message"], Fix.advice(f["fix"]))
-            for f in record.get("findings", [])
-            if f["severity"] == ERROR
-        ]
-        if stopped_by or record.get("status") == 0:
-            return stopped_by
-    path = Path(name) if name else builds[-1] / "log"
+def _explain_last_build(call: Call) -> list[Finding]:
+    builds = build_folders(call.storage)
+    if not builds:
+        raise UserError("no build has been recorded yet", "name a log: cudabuild explain LOG")
+    record = read_json(builds[-1] / "record.json") or {}
+    stopped_by = [
+        Finding(found["code"], ERROR, found["message"], Fix.advice(found["fix"]))  # as printed
+        for found in record.get("findings", [])
+        if found["severity"] == ERROR
+    ]
+    if stopped_by or record.get("status") == 0:
+        return stopped_by
+    return _explain_file(call, builds[-1] / "log")
+
+
+def _explain_file(call: Call, path: Path) -> list[Finding]:
+    is_recorded = (path.parent / "record.json").exists()
+    diagnoser = diagnoser_of(survey(call), is_behind_cudabuild=is_recorded)
+    is_by_autoconf = path.is_file() and "while\nrunning configure" in read_start(path, 200)
     try:
-        if path.name == "config.log" or (
-            path.is_file() and "while\nrunning configure" in peek(path, 200)
-        ):
-            return diagnose_configure(path, scope_only(call))
+        if path.name == "config.log" or is_by_autoconf:
+            return diagnoser.diagnose_configure(path)
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            is_recorded = path.with_name("record.json").exists()
-            return diagnose(stream, scope_only(call), is_recorded)  # type: ignore[arg-type]
+            return diagnoser.diagnose(stream)  # type: ignore[arg-type]
     except (OSError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(

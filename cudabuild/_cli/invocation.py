@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 import sys
-from pathlib import Path
 
 from .._core.fix import SettingValue
 from .._core.fix_text import Invocation
+from .._core.own_files import PACKAGE_FOLDER
+from .._core.process import Environ, which
 from .._core.shells import detect_shell
-from .._model import Environ
-from .._survey.command import split_assignments
-from .._survey.programs import which
+from .._frontends.dispatch import split_assignments
 from .parser import COMMANDS, Parsed
 
 _SWITCHES = ("verbose", "quiet", "dry_run", "print", "wait", "probe", "no_import")
@@ -52,4 +51,4 @@ def _program(environ: Environ) -> tuple[str, ...]:
         return ("cudabuild",)
     if os.path.basename(sys.argv[0]) == "cudabuild" and os.path.isfile(sys.argv[0]):
         return (os.path.abspath(sys.argv[0]),)
-    return (sys.executable, str(Path(__file__).parent.parent))
+    return (sys.executable, str(PACKAGE_FOLDER))

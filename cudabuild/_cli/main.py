@@ -7,47 +7,34 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
-from .. import _config, _storage
-from .._console import Console
-from .._errors import Interrupted, StateIsFull, UserError
-from .._masking import Masker
-from .._pipeline import Call
-from .._plan.arguments import translate_dropped_options
-from .._survey import modules, undo
-from .._survey.command import classify, split_assignments
+from .._core import undo
+from .._core.config import load_config
+from .._core.console import Console
+from .._core.errors import Interrupted, StateIsFull, UserError
+from .._core.log import DebugLog
+from .._core.masking import Masker
+from .._core.storage import locate_storage, spare_folder
+from .._driver.survey import Call
+from .._frontends.dispatch import parse_command, split_assignments
+from .._host.modules import load_modules
 from .invocation import describe_invocation
 from .parser import Parsed, parse
-
-_MODULES = {
-    "run": "wrap",
-    "submit": "wrap",
-    "modulefile": "site",
-    "completion": "site",
-    "config": "site",
-}
 
 
 def run(argv: Sequence[str] | None) -> int:
     environ = undo.restore(os.environ)
     console = Console(Masker(environ))
     for stream in (sys.stdout, sys.stderr):
-        getattr(stream, "reconfigure", lambda errors: None)(errors="backslashreplace")
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
     try:
         parsed = parse(sys.argv[1:] if argv is None else argv)
         call = _call(parsed, environ)
         console = call.console
-        module = importlib.import_module(f".{_MODULES.get(parsed.name, parsed.name)}", __package__)
-        handle: Callable[[Call, Parsed], int] = getattr(module, parsed.name)
-        try:
-            status = handle(call, parsed)
-        except StateIsFull as error:
-            spare = _storage.spare_folder(call.environ) / "state"
-            console.say(f"{error.cause}; using {spare}")
-            status = handle(replace(call, storage=call.storage._replace(state=spare)), parsed)
+        status = _run_command(call, parsed)
         sys.stdout.flush()
     except UserError as error:
         console.say(f"error: {error.cause}\n  fix: {error.fix}", urgent=True)
@@ -66,9 +53,21 @@ def run(argv: Sequence[str] | None) -> int:
     return status if status >= 0 else _die_of(-status)
 
 
+def _run_command(call: Call, parsed: Parsed) -> int:
+    """Each command is the function `main` in the module of its name."""
+    module = importlib.import_module(f".{parsed.name}", __package__)
+    try:
+        status: int = module.main(call, parsed)
+    except StateIsFull as error:
+        spare = spare_folder(call.environ) / "state"
+        call.console.say(f"{error.cause}; using {spare}")
+        status = module.main(call._replace(storage=call.storage._replace(state=spare)), parsed)
+    return status
+
+
 def _die_of(number: int) -> int:
     """A shell's loop stops only if its command died of the signal."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
         signal.signal(number, signal.SIG_DFL)
     if number not in (signal.SIGSEGV, signal.SIGABRT, signal.SIGQUIT, signal.SIGBUS, signal.SIGILL):
         os.kill(os.getpid(), number)  # the others would leave a core file of ours
@@ -81,14 +80,29 @@ def _call(parsed: Parsed, environ: dict[str, str]) -> Call:
     except FileNotFoundError:
         raise UserError("the current folder no longer exists", "cd to one that does") from None
     assigned, words = split_assignments(parsed.options.words)
-    command, implied, notes = translate_dropped_options(classify(words))
-    environ = {**implied, **environ, **assigned}
-    options = vars(parsed.options)
-    quiet, verbose = options.get("quiet", False), options.get("verbose", False)
-    console = Console(Masker(environ), quiet, verbose, describe_invocation(parsed, environ))
-    config = _config.load(environ, parsed.flags, cwd)
-    for line in (*config.warnings, *notes):
-        console.say(line)
-    storage = _storage.locate(config.settings, environ)
-    environ = modules.load(config.settings.module, environ)
-    return Call(environ, cwd, config, storage, console, command, tuple(options.get("operands", ())))
+    environ, options = {**environ, **assigned}, vars(parsed.options)
+    masker, verbosity = Masker(environ), options.get("verbose", 0)
+    console = Console(
+        masker, parsed.has("quiet"), verbosity > 0, describe_invocation(parsed, environ)
+    )
+    debug_log = DebugLog(masker.text, console.debug if verbosity > 1 else None)
+    debug_log.start()
+    config = load_config(environ, parsed.flags, cwd)
+    for warning in config.warnings:
+        console.say(warning)
+    storage = locate_storage(config.settings, environ)
+    environ = load_modules(config.settings.module, environ)
+    frontend = parse_command(words, environ, cwd)
+    for note in frontend.notes:
+        console.say(note)
+    return Call(
+        frontend=frontend,
+        environ={**frontend.implied_variables, **environ},
+        cwd=cwd,
+        config=config,
+        storage=storage,
+        console=console,
+        debug_log=debug_log,
+        own_options=parsed.own_options,
+        operands=tuple(options.get("operands", ())),
+    )

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 
-from .._check.all import errors
-from .._console import describe
-from .._model import Finding
-from .._pipeline import Call
-from .._report import findings_as_json
-from .._textfile import Table
+from .._core.console import describe
+from .._core.files import Table
+from .._core.finding import Finding, errors
+from .._driver.report import findings_as_json
+from .._driver.survey import Call
 
 
 def print_json(value: object) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from .. import __version__
-from .._errors import UserError
-from .._settings import FIELDS
-from .._textfile import nearest
+from .._core.errors import UserError
+from .._core.files import suggest
+from .._core.settings import FIELDS
 
 COMMANDS = {
     "run": "wrap a command whose name is one of these",
@@ -48,6 +48,9 @@ class Parsed(NamedTuple):
     options: argparse.Namespace
     flags: dict[str, object]  # the settings among them
 
+    def has(self, switch: str) -> bool:
+        return bool(getattr(self.options, switch, False))
+
     @property
     def own_options(self) -> list[str]:
         """The settings as words again, for a cudabuild that we start."""
@@ -78,7 +81,9 @@ def _new(prog: str, description: str, usage: str | None = None, brief: bool = Fa
         argument_default=argparse.SUPPRESS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("-v", "--verbose", action="store_true", help="show every decision")
+    parser.add_argument(
+        "-v", "--verbose", action="count", help="show every decision; twice, the debug log"
+    )
     parser.add_argument("-q", "--quiet", action="store_true", help="show only findings")
     for name, about in FIELDS.items():
         if name in _GROUPS:
@@ -150,12 +155,9 @@ def _parse(
     parse = parser.parse_known_intermixed_args if mixed else parser.parse_known_args
     options, unknown = parse(list(words), into)
     if unknown:
-        hint = (
-            nearest(unknown[0].partition("=")[0], options_of(parser))
-            if unknown[0][:1] == "-"
-            else ""
-        )
-        fix = hint if hint.startswith("did") else f"see `{parser.prog} --help`"
+        word, fix = unknown[0].partition("=")[0], f"see `{parser.prog} --help`"
+        if word.startswith("-"):
+            fix = suggest(word, options_of(parser), otherwise=fix)
         raise UserError(f"{parser.prog} does not take {unknown[0]}", fix)
     return options
 
@@ -169,7 +171,8 @@ def parse(argv: Sequence[str]) -> Parsed:
     ):
         name, options.words = first, []
         options = _parse(command_parser(name), rest, options, mixed=name in _OPERANDS)
-    options.words = options.words[options.words[:1] == ["--"] :]
+    if options.words[:1] == ["--"]:
+        options.words = options.words[1:]
     options.format = getattr(options, "format", FORMATS.get(name, ("text",))[0])
     if options.format not in FORMATS.get(name, ("text",)):
         raise UserError(f"{name} has no format {options.format}", f"see `cudabuild {name} --help`")

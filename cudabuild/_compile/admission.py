@@ -8,8 +8,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .._core.storage import read_json, try_write_json
 from .._runtime.protocol import Finished, Grant, UnitSummary
-from .._storage import read_json, try_write_json
 from .memory import compile_memory
 
 logger = logging.getLogger(__name__)

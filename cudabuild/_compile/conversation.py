@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from .._console import Console
+from .._core.console import Console
 from .._runtime import protocol
 from .._runtime.rewrite.record import Record
 from . import legacy
@@ -30,23 +30,21 @@ class Conversation:
         workers: Mapping[str, Worker],
         console: Console,
         stated_memory_gib: Callable[[str], int],
-        handle_other: Callable[[Any], Any],
+        handle_hook: Callable[[protocol.HookMessage], Record],
     ) -> None:
         self._admission = admission
         self._tally = tally
         self._workers = workers
         self._console = console
         self._stated_memory_gib = stated_memory_gib
-        self._handle_other = handle_other
+        self._handle_hook = handle_hook
         self._ticket: Ticket | None = None
 
     def answer(self, line: bytes) -> bytes:
         if protocol.is_versioned(line):
             return protocol.encode(self._handle(protocol.decode(line)))
-        table = json.loads(line)
-        message = legacy.translate(table)
-        answer = self._handle(message).to_dict() if message else self._handle_other(table)
-        return json.dumps(answer).encode() + b"\n"
+        message = legacy.translate(json.loads(line))
+        return json.dumps(self._handle(message).to_dict() if message else {}).encode() + b"\n"
 
     def close(self) -> None:
         if self._ticket:
@@ -72,9 +70,10 @@ class Conversation:
             from .batching import plan_ninja_build
 
             return plan_ninja_build(message, self._tally)
+        elif isinstance(message, protocol.HookMessage):
+            return self._handle_hook(message)
         else:
-            answer: Record = self._handle_other(message)
-            return answer
+            logger.debug("a %s was not expected here", type(message).__name__)
         return protocol.Acknowledged()
 
     def _finish(self, ticket: Ticket, report: protocol.Finished) -> protocol.Verdict:

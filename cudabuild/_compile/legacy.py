@@ -6,10 +6,10 @@ the keys that they look for in an answer.
 
 from __future__ import annotations
 
+from .._core.files import Table
 from .._runtime import protocol
 from .._runtime.rewrite.changes import Change
 from .._runtime.rewrite.record import Record
-from .._textfile import Table
 
 
 def translate(table: Table) -> Record | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .._versions import GIB
+from .._core.versions import GIB
 
 _USUAL = {  # by (is CUDA, includes torch)
     (True, True): 3 * GIB,

@@ -8,9 +8,9 @@ import time
 
 import psutil
 
-from .._console import Console
+from .._core.console import Console
+from .._core.versions import format_size
 from .._runtime.rewrite.programs import INSIDE_VARIABLE
-from .._versions import show_size
 from .admission import Admission
 from .tally import Tally
 
@@ -22,7 +22,7 @@ _LOG_LINE_SECONDS = 60
 _MOST_OF_A_CORE = 0.005  # a login node has thousands of processes to look through
 
 
-def show_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
@@ -87,10 +87,10 @@ class Monitor:
             return ""
         total = f" of {tally.planned}" if tally.planned >= done + len(running) else ""
         parts = [f"{done}{total} files done", f"{tally.cached} from the cache"]
-        parts += [f"{len(running)} compiling", f"{show_size(memory)} in use"]
+        parts += [f"{len(running)} compiling", f"{format_size(memory)} in use"]
         times = list(admission.seconds.values())
         if total and times:
             spent = sum(time.monotonic() - ticket.started for ticket in running)
             work = (tally.planned - done) * sum(times) / len(times) - spent
-            parts.append(f"about {show_duration(max(1, work / len(running)))} left")
+            parts.append(f"about {format_duration(max(1, work / len(running)))} left")
         return ", ".join(parts)

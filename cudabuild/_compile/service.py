@@ -8,12 +8,13 @@ import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from .._console import Console
+from .._core.console import Console
+from .._core.versions import GIB
 from .._runtime.execute.process import process_identity
-from .._runtime.protocol import ShimSettings
-from .._versions import GIB
+from .._runtime.protocol import HookMessage, ShimSettings
+from .._runtime.rewrite.record import Record
 from .admission import Admission
 from .conversation import Conversation
 from .progress import Monitor
@@ -42,9 +43,7 @@ class CompileOptions(NamedTuple):
 class CompileService:
     """Answers the shims on a socket in `folder`, until it is closed.
 
-    `stated_memory_gib` gives a package's own figure for one compile, or 0. `handle_other` gets
-    each message that is not about compiles, and returns its answer: a Record for a Record, and a
-    table for a table without a version.
+    `stated_memory_gib` gives a package's own figure for one compile, or 0.
     """
 
     def __init__(
@@ -53,7 +52,7 @@ class CompileService:
         options: CompileOptions,
         console: Console,
         stated_memory_gib: Callable[[str], int],
-        handle_other: Callable[[Any], Any],
+        handle_hook: Callable[[HookMessage], Record],
     ) -> None:
         self.tally = Tally()
         self.admission = Admission(
@@ -71,7 +70,7 @@ class CompileService:
 
         def start_conversation() -> Conversation:
             return Conversation(
-                self.admission, self.tally, self._workers, console, stated_memory_gib, handle_other
+                self.admission, self.tally, self._workers, console, stated_memory_gib, handle_hook
             )
 
         self._cleanup.callback(Server(folder, start_conversation).close)
@@ -86,7 +85,7 @@ class CompileService:
         self, node: str, argv: Sequence[str], environ: Mapping[str, str], cores: int, memory: int
     ) -> None:
         """Compile on another node too. `argv` runs `helper_command("worker")` there."""
-        from .workers import Worker  # slow to import, and seldom used
+        from .workers import Worker
 
         worker = Worker(node, argv, environ, cores, memory, self.admission, self._console)
         self._workers[node] = worker

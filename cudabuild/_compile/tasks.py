@@ -7,13 +7,13 @@ import os
 import subprocess
 from collections.abc import Sequence
 
+from .._core.own_files import helper_command
 from .._runtime import protocol
 from .._runtime.execute.process import is_running
 from .._runtime.protocol import CompileTask, LookupResult, LookupTask, NinjaBuild, TaskResult
 from .._runtime.rewrite.programs import compiler_environment
 from .._runtime.rewrite.record import Record
 from .._runtime.rewrite.unit import Unit
-from .entry_points import helper_command
 
 logger = logging.getLogger(__name__)
 

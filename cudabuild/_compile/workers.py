@@ -11,11 +11,11 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
-from .._console import Console
+from .._core.console import Console
+from .._core.versions import GIB
 from .._runtime import protocol
 from .._runtime.protocol import REFUSED, Ping, RemoteCompile, RemoteResult, WorkerReady
 from .._runtime.rewrite.record import Record
-from .._versions import GIB
 from .admission import Admission, Node
 
 logger = logging.getLogger(__name__)

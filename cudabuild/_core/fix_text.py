@@ -49,9 +49,7 @@ class FixText(NamedTuple):
         return "  # ".join(filter(None, self))
 
 
-def render(fix: Fix | str, invocation: Invocation) -> FixText:
-    if isinstance(fix, str):
-        return FixText("", fix)
+def render(fix: Fix, invocation: Invocation) -> FixText:
     steps, changed = _reach_own_call(fix.steps, invocation)
     lines = [_line(step, changed) for step in steps]
     # fish's `set -e` fails for a variable that is not set, and a later `set` keeps that status.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from .._core.fix import Fix
-from .._recipes import Recipes
-from .._survey.installed import Distribution
+from .._host.installed import Distribution
+
+REINSTALL_ALONE = ("--force-reinstall", "--no-deps")  # uv takes pip's spelling too
 
 
 class Reinstaller(NamedTuple):
@@ -17,7 +18,8 @@ class Reinstaller(NamedTuple):
 
     python: Path
     has_pip: bool
-    recipes: Recipes
+    # Gives the address of a public package's source, nothing for the index, or None if unknown.
+    public_source: Callable[[Distribution], str | None]
 
     def source_words(self, package: Distribution) -> list[str] | None:
         """Give the arguments that name its source; None where that is not known.
@@ -31,12 +33,12 @@ class Reinstaller(NamedTuple):
             return [str(package.source_folder)]
         if package.direct_requirement and not package.is_from_wheel_file:
             return [package.direct_requirement]
-        recipe = self.recipes.named(package.name, package.version)
-        if recipe and recipe.source:
-            return [recipe.source]
+        public = self.public_source(package)
+        if public:
+            return [public]
         if "found_with" in package.stamp and not package.is_from_wheel_file:
             return [*package.stamp["found_with"], *by_name_from_source(package)]
-        return by_name_from_source(package) if self.recipes.is_shipped(package.name) else None
+        return by_name_from_source(package) if public is not None else None
 
     def fix(self, packages: Sequence[Distribution]) -> Fix:
         """Give one line that builds them all again."""
@@ -82,8 +84,7 @@ class Reinstaller(NamedTuple):
         return [str(self.python), "-m", "pip", "install"]
 
     def _reinstall(self, uses_uv: bool) -> list[str]:
-        force = "--reinstall" if uses_uv else "--force-reinstall"
-        return [*self._install(uses_uv), force, "--no-deps"]
+        return [*self._install(uses_uv), *REINSTALL_ALONE]
 
 
 def by_name_from_source(package: Distribution) -> list[str]:

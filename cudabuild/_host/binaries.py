@@ -8,12 +8,14 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from .._model import Environ, Target, Torch
-from .._survey.installed import Distribution, distributions
-from .._survey.source import files_in
+from .._core.files import files_in
+from .._core.process import Environ
 from . import preloads
 from .elf import Reference, SharedLibrary
+from .installed import Distribution, list_distributions
 from .loader import DynamicLoader, Loaded, Process
+from .python import TargetPython
+from .torch import Torch
 
 SHARED_LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 TORCH_SYMBOL = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2|4c10d)|aoti_torch_|THP[A-Z]")
@@ -27,11 +29,11 @@ def uses_torch(library: SharedLibrary) -> bool:
 class TargetBinaries:
     """What is installed at one moment. Make another after an install."""
 
-    def __init__(self, target: Target | None, torch: Torch | None, environ: Environ) -> None:
+    def __init__(self, target: TargetPython | None, torch: Torch | None, environ: Environ) -> None:
         self.target = target
         self.torch = torch
-        self.distributions = distributions(target.path) if target else {}
-        self.loader = DynamicLoader(target and target.python, torch and torch.folder, environ)
+        self.distributions = list_distributions(target.path) if target else {}
+        self.loader = DynamicLoader(target and target.executable, torch and torch.folder, environ)
         self._processes: dict[tuple[bool, tuple[Path, ...]], Process] = {}
 
     def read_all(self, paths: Iterable[Path]) -> list[SharedLibrary]:

@@ -15,10 +15,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from .._model import Environ
-from .._survey.layouts import MULTIARCH, SYSTEM_LIBRARY_FOLDERS
-from .._survey.programs import ask, entries
+from .._core.process import Environ, path_entries, run_and_capture
 from .elf import Reference, SharedLibrary
+from .system import MULTIARCH, SYSTEM_LIBRARY_FOLDERS
 
 _log = logging.getLogger(__name__)
 
@@ -106,7 +105,7 @@ class DynamicLoader:
         # The program's own $ORIGIN is the only one that ld.so resolves.
         interpreter = [self._python.resolve()] if self._python else []
         named = re.findall(r"[^\s:]+", self._environ.get("LD_PRELOAD", ""))
-        found = [self._find(name, entries("LD_LIBRARY_PATH", self._environ)) for name in named]
+        found = [self._find(name, path_entries("LD_LIBRARY_PATH", self._environ)) for name in named]
         for path in (*(library.path for library in found if library), *interpreter, *preloads):
             self._open_into(process, path, is_global=True)
         if with_torch and self._torch_folder:
@@ -138,7 +137,7 @@ class DynamicLoader:
             # RUNPATH hides the library's own RPATH, also from what it loads.
             own_rpath = [] if user.runpath else _expand(user.rpath, origins)
             rpath = own_rpath + inherited.get(user, [])
-            from_environment = entries("LD_LIBRARY_PATH", self._environ)
+            from_environment = path_entries("LD_LIBRARY_PATH", self._environ)
             if user.runpath:
                 folders = from_environment + _expand(user.runpath, origins)
             else:
@@ -167,7 +166,7 @@ class DynamicLoader:
 
     @functools.cached_property
     def _system_cache(self) -> dict[str, str]:
-        listing = ask(["/sbin/ldconfig", "-p"], self._environ).out
+        listing = run_and_capture(["/sbin/ldconfig", "-p"], self._environ).stdout
         return dict(reversed(re.findall(r"^\s+(\S+) \([^)]*64[^)]*\) => (.+)", listing, re.M)))
 
     def _find(self, soname: str, folders: Iterable[str], machine: str = "") -> SharedLibrary | None:

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._core.storage import digest
 from .._runtime import preload
-from .._storage import digest
 
 _log = logging.getLogger(__name__)
 _MODULE_PREFIX = "_cudabuild_libraries_"

@@ -14,18 +14,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from .._core.errors import UserError
+from .._core.finding import ERROR, Finding
 from .._core.fix import Fix
-from .._errors import UserError
+from .._core.versions import parse_version
 from .._host import preloads
 from .._host.binaries import TargetBinaries, uses_torch
 from .._host.elf import Reference, SharedLibrary
+from .._host.installed import Distribution, list_distributions
 from .._host.preloads import Preload
-from .._model import ERROR, Finding, Toolchain
-from .._recipes import Recipe, Recipes
-from .._survey.installed import Distribution, distributions
-from .._versions import numbers
+from .._toolchain.model import Toolchain
 from .nvidia_libraries import (
-    Kinds,
     Shortfall,
     find_shortfalls,
     kind_of,
@@ -35,6 +34,7 @@ from .nvidia_libraries import (
     wheel_name,
 )
 from .prebuilt_parts import prebuilt_part_names
+from .recipes import Recipe, Recipes
 
 _log = logging.getLogger(__name__)
 
@@ -54,7 +54,6 @@ class LibrarySupply:
     site: Path
     binaries: TargetBinaries
     toolchain: Toolchain
-    kinds: Kinds
     fetch: Fetch | None  # None where the user has refused
     say: Callable[[str], None]
     failures: list[str] = field(default_factory=list)  # why a newer wheel could not be had
@@ -64,7 +63,7 @@ class LibrarySupply:
         """Yield what a recipe says that torch's libraries lack, before the package is there."""
         for soname, symbol in recipe.library_symbols.items():
             provider = self.binaries.process(with_torch=True, importing=None).by_name.get(soname)
-            kind = kind_of(soname, self.kinds)
+            kind = kind_of(soname, self.toolchain.kinds)
             if kind and provider and not provider.defines(Reference(symbol)):
                 yield Shortfall(kind, soname, provider, (Reference(symbol),))
 
@@ -95,6 +94,12 @@ class LibrarySupply:
                     return fetched
         return None
 
+    def with_own_advice(self, finding: Finding) -> Finding:
+        """Installing again is no fix where that has just got no library that is new enough."""
+        has_given_up = self.fetch is None or self.failures
+        is_ours = finding.code == "library-too-old" and has_given_up
+        return finding._replace(fix=self.advice()) if is_ours else finding
+
     def advice(self) -> Fix:
         """Give the fix for a shortfall that no wheel has mended."""
         if self.fetch is None:
@@ -119,7 +124,7 @@ class LibrarySupply:
         """Give the copies that we unpacked before, newest first."""
         folders = preloads.folder_in(self.site).glob("[!.]*")
         copies = [copy for folder in folders for copy in _copies_in(folder, soname)]
-        return sorted(copies, key=lambda copy: numbers(copy.wheel.version), reverse=True)
+        return sorted(copies, key=lambda copy: parse_version(copy.wheel.version), reverse=True)
 
     def _suffices(self, copy: Copy, shortfall: Shortfall) -> bool:
         family = self._family(copy)
@@ -130,9 +135,11 @@ class LibrarySupply:
 
     def _family(self, copy: Copy) -> list[SharedLibrary]:
         """Give the libraries of the same component in the same wheel."""
-        kind = kind_of(copy.file.name, self.kinds)
+        kind = kind_of(copy.file.name, self.toolchain.kinds)
         files = copy.wheel.shared_library_files
-        return self.binaries.read_all(f for f in files if kind_of(f.name, self.kinds) == kind)
+        return self.binaries.read_all(
+            f for f in files if kind_of(f.name, self.toolchain.kinds) == kind
+        )
 
     def _fetch_copy(self, requirement: str, shortfall: Shortfall) -> Copy | None:
         assert self.fetch is not None
@@ -153,6 +160,8 @@ class LibrarySupply:
             self.failures.append(f"cannot write to {work.parent}: {error.strerror}")
         finally:
             shutil.rmtree(work, ignore_errors=True)
+            if work.parent.is_dir() and not any(work.parent.iterdir()):
+                work.parent.rmdir()
         _log.debug("no usable library from %s: %s", requirement, self.failures[-1])
         return None
 
@@ -164,12 +173,12 @@ class LibrarySupply:
         replacements: list[tuple[Copy, Preload]] = []
         pins: list[Preload] = []
         for package in (present[name] for name in served):
-            libraries = nvidia_users(package, self.binaries, self.kinds)
+            libraries = nvidia_users(package, self.binaries, self.toolchain.kinds, recipes)
             replacements += self._replacements(package, libraries, package.name in parts)
             if libraries and package.name in parts:
                 pins += self._pins(package, libraries)
         # Of two copies of one library, the first listed is loaded: that must be the newer.
-        replacements.sort(key=lambda pair: numbers(pair[0].wheel.version), reverse=True)
+        replacements.sort(key=lambda pair: parse_version(pair[0].wheel.version), reverse=True)
         wanted = [*(preload for _, preload in replacements), *pins]
         if preloads.store(self.site, wanted):
             self._announce(replacements, pins)
@@ -197,7 +206,9 @@ class LibrarySupply:
                 if uses_torch(library) and not with_torch:
                     continue
                 loaded = self.binaries.load(library, with_torch, importing=None)
-                for shortfall in find_shortfalls(loaded.missing_symbols(), loaded, self.kinds):
+                for shortfall in find_shortfalls(
+                    loaded.missing_symbols(), loaded, self.toolchain.kinds
+                ):
                     copy = self.find_or_fetch(shortfall, package.name)
                     if copy is None or copy.file in seen:
                         continue
@@ -216,7 +227,9 @@ class LibrarySupply:
 
     def _pins(self, package: Distribution, libraries: Sequence[SharedLibrary]) -> list[Preload]:
         """A prebuilt part has no run paths, so it gets whatever is loaded, or nothing."""
-        needed = [name for one in libraries for name in one.needed if kind_of(name, self.kinds)]
+        needed = [
+            name for one in libraries for name in one.needed if kind_of(name, self.toolchain.kinds)
+        ]
         found = self.binaries.read_all(filter(None, map(self._best_file, dict.fromkeys(needed))))
         if not found or not package.top_level_modules:
             return []
@@ -227,13 +240,13 @@ class LibrarySupply:
         """Give the wheel's copy, which torch uses too; else the toolchain's."""
         for _, file in self.binaries.copies_of(soname):
             return file
-        kind = kind_of(soname, self.kinds)
+        kind = kind_of(soname, self.toolchain.kinds)
         component = self.toolchain.components.get(kind.name) if kind else None
         return component.lib / soname if component and component.lib else None
 
 
 def _copies_in(folder: Path, soname: str) -> Iterator[Copy]:
-    for wheel in distributions([folder]).values():
+    for wheel in list_distributions([folder]).values():
         files = wheel.shared_library_files
         yield from (Copy(wheel, file) for file in files if file.name == soname and file.exists())
 

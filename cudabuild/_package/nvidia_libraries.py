@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from .._core.versions import Version, parse_version
 from .._host.binaries import TargetBinaries
 from .._host.elf import Reference, SharedLibrary
+from .._host.installed import Distribution
 from .._host.loader import Loaded, MissingSymbol
-from .._knowledge import ComponentKind
-from .._survey.installed import Distribution
-from .._versions import Version, numbers
-
-Kinds = Mapping[str, ComponentKind]
+from .._toolchain.kinds import ComponentKind, Kinds
+from .._toolchain.layouts import version_in_file_name
+from .recipes import Recipes
 
 _FIRST_CUDA_WITH_PLAIN_WHEEL_NAMES = 13
 
@@ -38,12 +37,13 @@ def kind_of(soname: str, kinds: Kinds) -> ComponentKind | None:
 
 
 def nvidia_users(
-    package: Distribution, binaries: TargetBinaries, kinds: Kinds
+    package: Distribution, binaries: TargetBinaries, kinds: Kinds, recipes: Recipes
 ) -> list[SharedLibrary]:
     """Give a package's libraries that are linked against NVIDIA's."""
     if package.name == "torch" or any(package.name in kind.wheels for kind in kinds.values()):
         return []  # their pins make them fit each other
-    libraries = binaries.libraries_of(package)
+    optional = recipes.optional_libraries
+    libraries = [one for one in binaries.libraries_of(package) if one.path.name not in optional]
     return [one for one in libraries if any(kind_of(soname, kinds) for soname in one.needed)]
 
 
@@ -87,8 +87,8 @@ def wheel_name(kind: ComponentKind, cuda_major: int) -> str:
 def version_of(provider: SharedLibrary, owner: Distribution | None) -> Version:
     """Give the version of its wheel, or what its file's name says: at least the major one."""
     if owner:
-        return numbers(owner.version)
-    return numbers(os.path.basename(os.path.realpath(provider.path)).partition(".so")[2])
+        return parse_version(owner.version)
+    return version_in_file_name(provider.path)
 
 
 def newer_requirements(wheel: str, present: Version) -> list[str]:

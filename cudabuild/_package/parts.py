@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._core.files import Table
+from .._core.finding import ERROR, WARNING, Finding
 from .._core.fix import Fix
-from .._model import ERROR, WARNING, Environ, Finding
-from .._recipes import is_on
-from .._survey.programs import ask
-from .._textfile import Table
+from .._core.process import Environ, is_on, run_and_capture
 
 _log = logging.getLogger(__name__)
 _SECONDS = 600
@@ -31,11 +30,11 @@ class Part(NamedTuple):
 
 def list_parts(script: Path, python: Path, source: Path, environ: Environ) -> list[Part]:
     """Give the parts that were asked for; none if the script does not fit this release."""
-    result = ask([python, script], environ, _SECONDS, source)
+    result = run_and_capture([python, script], environ, _SECONDS, source)
     try:
-        return [Part(**entry) for entry in json.loads(result.out.splitlines()[-1])]
+        return [Part(**entry) for entry in json.loads(result.stdout.splitlines()[-1])]
     except (ValueError, TypeError, IndexError) as error:
-        _log.debug("%s listed no parts (%r): %s", script, error, result.err)
+        _log.debug("%s listed no parts (%r): %s", script, error, result.stderr)
         return []
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from .._recipes import Recipes
-from .._survey.installed import Distribution
+from .._host.installed import Distribution
+from .recipes import Recipes
 
 
 def prebuilt_parts(

@@ -1,4 +1,4 @@
-"""What the parent, the shims and the workers tell each other.
+"""What the parent, the shims, the hook and the workers tell each other.
 
 A message is one line of JSON. A shim sends it over the session's socket and waits for the answer;
 workers and tasks use their stdin and stdout. Raise VERSION with any change to a class here, or to
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 VERSION = 1
+HOOK_VARIABLE = "CUDABUILD_HOOK"
 SOCKET_NAME = "socket"
 REFUSED = 126  # the status of a compile that another node did not run
 _TYPE_KEY = "=type"  # no variable has this name, so no environment passes for a record
@@ -150,6 +151,71 @@ class NinjaPlan(Record):
     built: Sequence[str]  # the outputs that the parent has made
     headers: Mapping[str, str]  # for ShimSettings.pch
     jobs: int  # 0 to leave -j as it is
+
+
+# Between the hook and the parent.
+
+
+class HookSettings(Record):
+    """What the hook is told, in HOOK_VARIABLE. It is of one of three kinds."""
+
+    session: str = ""  # for an installer: the folder of the parent's socket
+
+    python: str = ""  # for one package's build: the prefix of the Python that this is meant for
+    overlay: str = ""  # the folder of its build requirements
+    isolate: bool = False  # it sees no other package
+
+    relaunch: Sequence[str] = ()  # for conda: what to put in front of a command
+    relaunch_on: Sequence[str] = ()  # that has these words
+
+
+class HookMessage(Record):
+    """Any of these may be answered by a Refusal."""
+
+    folder: str = ""  # the package's source tree
+
+
+class Refusal(Record):
+    cause: str
+
+
+class CanAnswer(HookMessage):
+    """Asks whether the parent may do this PEP 517 hook's work without the back end."""
+
+    hook: str
+
+
+class CanAnswerReply(Record):
+    value: bool
+
+
+class AnswerHook(HookMessage):
+    """Asks the parent to do that work. It is answered by a HookResult."""
+
+    hook: str
+    into: str
+    config: dict[str, Any]
+
+
+class HookResult(Record):
+    name: str  # of the wheel or the metadata folder; empty if the back end has to run
+
+
+class PrepareBuild(HookMessage):
+    """The back end is about to be imported. It is answered by BuildPrepared."""
+
+    hook: str
+
+
+class BuildPrepared(Record):
+    variables: dict[str, str]
+    backend_path: Sequence[str]
+
+
+class WheelBuilt(HookMessage):
+    wheel: str
+    config: dict[str, Any]
+    modules: Sequence[str]  # the top-level ones that its build imported
 
 
 # Between the parent and a task: a process that it starts in a ninja build's folder.

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..._archs import Arch, show_archs, uncovered
+from ..._core.archs import Arch, format_archs, uncovered
+from ..._core.finding import ERROR, WARNING, Finding, Severity
 from ..._core.fix import Fix
 from ..._host.elf import SharedLibrary
-from ..._model import ERROR, WARNING, Finding
-from ..._survey.machine import temporary_folder
-from ..._survey.toolkit import is_view
+from ..._host.machine import temporary_folder
+from ..._runtime.rewrite.programs import is_view
+from ..._toolchain.model import Toolchain
 from .surroundings import Surroundings
 
 _BUILD_FOLDER = re.compile(
@@ -26,6 +27,7 @@ def check_run_paths(
     temporary = ("/tmp/", "/var/tmp/", "/dev/shm/", f"{temporary_folder(surroundings.environ)}/")
     in_use = [str(component.lib) for component in surroundings.toolchain.components.values()]
     in_use += map(str, target.path if target else ())
+    severity: Severity
     for folder in (*library.rpath, *library.runpath):
         path = Path(folder)
         is_ours = is_view(str(path.parent)) or path.is_relative_to(surroundings.state_folder)
@@ -42,15 +44,17 @@ def check_run_paths(
 
 
 def check_architectures(
-    name: str, codes: set[str], wanted: Sequence[Arch], is_stated: bool, rebuild: Fix
+    name: str, codes: set[str], wanted: Sequence[Arch], toolchain: Toolchain, rebuild: Fix
 ) -> Iterator[Finding]:
-    lost = uncovered(wanted, codes)
+    lost = uncovered(wanted, codes, toolchain.cuda.version if toolchain.cuda else ())
     if not codes or not lost:
         return
     message = (
         f"{name} has GPU code for {', '.join(sorted(codes))}, "
-        f"and none that runs on {show_archs(lost)}"
+        f"and none that runs on {format_archs(lost)}"
     )
-    severity = ERROR if is_stated or len(lost) == len(wanted) else WARNING
+    severity: Severity = (
+        ERROR if toolchain.architectures.stated or len(lost) == len(wanted) else WARNING
+    )
     fix = rebuild.with_settings({"arch": ",".join(arch.compact for arch in wanted)})
     yield Finding("arch-not-covered", severity, message, fix)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..._core.finding import ERROR, Finding
+from ..._core.requirements import canonical_name
 from ..._host import preloads
-from ..._model import ERROR, Finding
-from ..._survey.installed import Distribution
-from ..._survey.source import requirement_name
+from ..._host.installed import Distribution
 from . import package as checks
 from .surroundings import Surroundings
 
@@ -16,7 +16,7 @@ def check_with_parts(package: Distribution, surroundings: Surroundings) -> Itera
     """Check a package, and the distributions named after it that hold its binaries."""
     present = surroundings.binaries.distributions
     yield from checks.check_installed(package, surroundings)
-    for name in dict.fromkeys(map(requirement_name, package.requires)):
+    for name in dict.fromkeys(canonical_name(one.name) for one in package.declared_requirements):
         is_part = name.startswith(f"{package.name}-") and name in present
         if is_part and present[name].is_built_locally:
             yield from checks.check_installed(present[name], surroundings)

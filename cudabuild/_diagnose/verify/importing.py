@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ..._batch.fixes import ON_A_GPU
+from ..._core.finding import ERROR, WARNING, Finding
 from ..._core.fix import Fix
+from ..._core.process import Environ, run_and_capture
 from ..._host.binaries import uses_torch
-from ..._model import ERROR, WARNING, Environ, Finding
-from ..._survey.installed import Distribution
-from ..._survey.programs import ask
+from ..._host.installed import Distribution
 from .surroundings import Surroundings
 
 _IMPORT = "import importlib, sys\nfor name in sys.argv[1:]: importlib.import_module(name)"
@@ -35,7 +36,7 @@ def check_import(
     surroundings: Surroundings,
     environ: Environ,
     has_gpu: bool,
-    fix_for: Callable[[str], Fix | str],
+    fix_for: Callable[[str], Fix],
 ) -> Iterator[Finding]:
     """`fix_for` gives the fix for what a failed import printed."""
     target, module = surroundings.binaries.target, module_to_import(package, surroundings)
@@ -43,13 +44,15 @@ def check_import(
         return
     needs_torch = any(map(uses_torch, surroundings.binaries.libraries_of(package)))
     modules = ["torch", module] if needs_torch and "." not in module else [module]
-    result = ask([str(target.python), "-c", _IMPORT, *modules], environ, _SECONDS, Path("/"))
+    result = run_and_capture(
+        [str(target.executable), "-c", _IMPORT, *modules], environ, _SECONDS, Path("/")
+    )
     if result.status == 0:
         return
-    if _NEEDS_GPU.search(result.err) and not has_gpu:
+    if _NEEDS_GPU.search(result.stderr) and not has_gpu:
         message = f"`import {module}` needs a GPU and its driver, so it was not tried to the end"
-        fix = Fix.cudabuild("verify", package.name, launcher=("srun", "--gpus=1"))
+        fix = Fix.cudabuild("verify", package.name, launcher=ON_A_GPU)
         yield Finding("import-needs-gpu", WARNING, message, fix)
         return
-    last = (result.err.strip() or f"it ended with status {result.status}").splitlines()[-1]
-    yield Finding("import-fails", ERROR, f"`import {module}` fails: {last}", fix_for(result.err))
+    last = (result.stderr.strip() or f"it ended with status {result.status}").splitlines()[-1]
+    yield Finding("import-fails", ERROR, f"`import {module}` fails: {last}", fix_for(result.stderr))

@@ -7,16 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._core.finding import ERROR, WARNING, Finding
 from ..._core.fix import Fix
+from ..._core.process import path_entries
+from ..._core.versions import format_version, parse_version
+from ..._frontends.conda import upgrade_in
 from ..._host.binaries import TORCH_SYMBOL, uses_torch
 from ..._host.elf import SharedLibrary
+from ..._host.installed import Distribution
 from ..._host.loader import Loaded, MissingLibrary, MissingSymbol, MissingVersion
-from ..._model import ERROR, WARNING, Finding
 from ..._package import nvidia_libraries
 from ..._package.nvidia_libraries import Shortfall
-from ..._survey.installed import Distribution
-from ..._survey.programs import entries
-from ..._versions import dotted, numbers
 from .surroundings import Surroundings
 
 _DRIVER = re.compile(r"libcuda\.so|libnvidia-|libnvcuvid|libnvoptix|libpython\d")
@@ -64,7 +65,7 @@ class LoadCheck:
 
     def check_nvidia_libraries(self, library: SharedLibrary, with_torch: bool) -> Iterator[Finding]:
         """Check only the need for NVIDIA's libraries, of a binary that others have built."""
-        kinds, loaded = self.surroundings.kinds, self.load(library, with_torch)
+        kinds, loaded = self.surroundings.toolchain.kinds, self.load(library, with_torch)
         for shortfall in nvidia_libraries.find_shortfalls(loaded.missing_symbols(), loaded, kinds):
             yield self._too_old(library, shortfall)
 
@@ -77,7 +78,7 @@ class LoadCheck:
         absent = [
             one.soname
             for one in self._absent_libraries(loaded)
-            if nvidia_libraries.kind_of(one.soname, self.surroundings.kinds)
+            if nvidia_libraries.kind_of(one.soname, self.surroundings.toolchain.kinds)
         ]
         if absent and self.package:
             message = (
@@ -120,7 +121,7 @@ class LoadCheck:
         if major and present and int(major[1]) != present[0]:
             message = (
                 f"{name} was built for CUDA {major[1]} and needs {soname}: "
-                f"it will not load against CUDA {dotted(present[:2])}"
+                f"it will not load against CUDA {format_version(present[:2])}"
             )
             return Finding("built-for-other-cuda", ERROR, message, self.rebuild)
         message = f"{name} needs {soname}, which the loader will not find"
@@ -129,14 +130,16 @@ class LoadCheck:
         components = self.surroundings.toolchain.components.values()
         folders = in_wheels + [c.lib for c in components if c.lib and (c.lib / soname).exists()]
         if folders:
-            listed = [*entries("LD_LIBRARY_PATH", self.surroundings.environ), str(folders[0])]
+            listed = [*path_entries("LD_LIBRARY_PATH", self.surroundings.environ), str(folders[0])]
             fix = Fix.set_variable("LD_LIBRARY_PATH", ":".join(listed))
         else:
             fix = self.rebuild.with_note("or load the module that has it before Python starts")
         return Finding("missing-library", WARNING if in_wheels else ERROR, message, fix)
 
     def _old_versions(self, missing: Sequence[MissingVersion]) -> Iterator[Finding]:
-        newest = {one.provider: one for one in sorted(missing, key=lambda m: numbers(m.version))}
+        newest = {
+            one.provider: one for one in sorted(missing, key=lambda m: parse_version(m.version))
+        }
         for user, provider, version in newest.values():
             message = (
                 f"{user.path.name} needs {version}, which {provider.path} lacks, "
@@ -148,7 +151,7 @@ class LoadCheck:
             elif not version.startswith(("GLIBCXX_", "CXXABI_")):
                 yield Finding("library-too-old", ERROR, message, self._rebuild_or_load_module)
             elif (prefix / "conda-meta").exists():
-                fix = Fix.run("conda", "install", f"--prefix={prefix}", "conda-forge::libstdcxx-ng")
+                fix = upgrade_in(prefix, "libstdcxx-ng", self.surroundings.environ)
                 yield Finding("libstdcxx-too-old", ERROR, message, fix)
             else:
                 yield Finding("libstdcxx-too-old", ERROR, message, self._rebuild_or_load_module)
@@ -160,7 +163,7 @@ class LoadCheck:
     def _missing_symbols(
         self, library: SharedLibrary, loaded: Loaded, missing: Sequence[MissingSymbol]
     ) -> Iterator[Finding]:
-        kinds = self.surroundings.kinds
+        kinds = self.surroundings.toolchain.kinds
         of_torch = [one for one in missing if TORCH_SYMBOL.match(one.reference.name)]
         yield from self._other_torch(library, sorted(one.reference.name for one in of_torch))
         for shortfall in nvidia_libraries.find_shortfalls(missing, loaded, kinds):
@@ -192,7 +195,7 @@ class LoadCheck:
         if self.package:
             fix = reinstaller.install_again(self.package)
         elif owner:
-            fix = reinstaller.upgrade_alone(f"{owner.name}=={numbers(owner.version)[0]}.*")
+            fix = reinstaller.upgrade_alone(f"{owner.name}=={parse_version(owner.version)[0]}.*")
         else:
             fix = Fix.advice(f"load a module with a newer {shortfall.kind.title}")
         return Finding("library-too-old", ERROR, f"{message}: the import will fail", fix)

@@ -9,18 +9,19 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
-from ..._check.architectures import unbuildable
+from ..._core.errors import UserError
+from ..._core.files import Table, read_start
+from ..._core.finding import ERROR, WARNING, Finding
 from ..._core.fix import Fix
-from ..._errors import UserError
+from ..._core.process import Environ, is_on
 from ..._host.binaries import SHARED_LIBRARY_NAME, uses_torch
 from ..._host.elf import SharedLibrary
-from ..._model import ERROR, WARNING, Environ, Finding
+from ..._host.installed import Distribution, list_distributions
+from ..._package.archs import unbuildable
 from ..._package.nvidia_libraries import nvidia_users
 from ..._package.prebuilt_parts import prebuilt_parts
-from ..._recipes import Recipe, is_on
-from ..._survey.installed import Distribution, distributions
-from ..._survey.subjects import recipe_for_installed
-from ..._textfile import Table, peek
+from ..._package.recipes import Recipe
+from ..._package.subjects import recipe_for_installed
 from . import contents
 from .loading import LoadCheck
 from .surroundings import Surroundings
@@ -83,10 +84,12 @@ def _check_compiled(
     codes = {library.path.name: library.gpu_code() for library in libraries}
     chosen = surroundings.toolchain.architectures
     if chosen.known:
-        excused = unbuildable(recipe, chosen.archs) if recipe else []
-        wanted = [arch for arch in chosen.archs if arch not in excused]
+        excused = unbuildable(recipe, chosen.gpus) if recipe else []
+        wanted = [arch for arch in chosen.gpus if arch not in excused]
         every = {code for found in codes.values() for code in found}
-        yield from contents.check_architectures(name, every, wanted, chosen.stated, rebuild)
+        yield from contents.check_architectures(
+            name, every, wanted, surroundings.toolchain, rebuild
+        )
     expected = build.expected or (recipe.expect if recipe else ())
     torch = surroundings.binaries.torch
     for entry in expected if not is_on("*_SKIP_CUDA_BUILD", build.variables) else ():
@@ -109,7 +112,7 @@ def _check_compiled(
 def check_prebuilt_parts(package: Distribution, surroundings: Surroundings) -> Iterator[Finding]:
     binaries = surroundings.binaries
     for part in prebuilt_parts(package, binaries.distributions, surroundings.recipes):
-        libraries = binaries.libraries_of(part)
+        libraries = nvidia_users(part, binaries, surroundings.toolchain.kinds, surroundings.recipes)
         older = Fix.advice(f"install an older release of {package.name}")
         loading = LoadCheck(surroundings, older, libraries, part)
         for library in libraries:
@@ -118,7 +121,9 @@ def check_prebuilt_parts(package: Distribution, surroundings: Surroundings) -> I
 
 def check_nvidia_libraries(package: Distribution, surroundings: Surroundings) -> Iterator[Finding]:
     """Check that NVIDIA's libraries are new enough for a package that others have built."""
-    libraries = nvidia_users(package, surroundings.binaries, surroundings.kinds)
+    libraries = nvidia_users(
+        package, surroundings.binaries, surroundings.toolchain.kinds, surroundings.recipes
+    )
     loading = LoadCheck(surroundings, Fix(), libraries, package)
     for library in libraries:
         with_torch = uses_torch(library) or "torch" in package.required_names
@@ -201,10 +206,10 @@ def _unpack_libraries(path: Path, folder: Path) -> Distribution:
         raise UserError(
             f"{path} is not a whole wheel: {error}", "fetch or build it again"
         ) from None
-    package = next(iter(distributions([folder]).values()), None)
+    package = next(iter(list_distributions([folder]).values()), None)
     if package is None:
         raise UserError(f"{path} has no .dist-info folder, so it is no wheel", "name a wheel")
-    if not peek(package.info / "RECORD"):
+    if not read_start(package.info / "RECORD"):
         rows = "".join(f'"{member.filename}",,\n' for member in members)
         (package.info / "RECORD").write_text(rows)
     return package

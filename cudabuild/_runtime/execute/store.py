@@ -16,17 +16,12 @@ from ..rewrite.inputs import ViewFacts
 from ..rewrite.unit import Unit
 from . import cache_key, depfile
 from .process import Outcome, run_and_capture
+from .store_script import STORE_SCRIPT_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# That "compiler" lies in the view, since a temporary folder may be mounted noexec.
-STORE_SCRIPT_PATH = "store/gcc"
-STORE_SCRIPT = """#!/bin/sh
-case " $* " in *" -E "*) exit 1;; esac
-test -e made.o && cp made.o out.o && cp made.d out.d && cat made.txt >&2
-"""
 _COMMAND = ["-c", "key.c", "-o", "out.o", "-MD", "-MF", "out.d"]
 _SETTINGS = {
     "CCACHE_CONFIGPATH": os.devnull,  # a user's sloppiness settings would allow stale objects

@@ -33,12 +33,16 @@ def which(name: str, environ: Mapping[str, str]) -> str:
     return name
 
 
+def is_view(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, "view.json"))
+
+
 def find_real_ninja(bundled: str, environ: Mapping[str, str]) -> str | None:
     """Return the first ninja that is no view's shim: one on PATH, or else the bundled one."""
     on_path = [os.path.join(folder, "ninja") for folder in environ.get("PATH", "").split(":")]
     for candidate in filter(is_executable, [*on_path, bundled]):
         prefix = os.path.dirname(os.path.dirname(os.path.realpath(candidate)))
-        if not os.path.exists(os.path.join(prefix, "view.json")):
+        if not is_view(prefix):
             return os.path.abspath(candidate)
     return None
 

@@ -1,0 +1,41 @@
+"""The user's own call again, in a job with more memory or with a GPU."""
+
+from __future__ import annotations
+
+from .._core.fix import Fix
+from .._core.settings import Settings
+from .._core.versions import format_size
+from .cluster import Cluster
+
+ON_A_GPU = ("srun", "--gpus=1")
+
+
+def with_memory(amount: int, cluster: Cluster | None, settings: Settings, builds: bool) -> Fix:
+    """Ask for that much memory, or for as much as a node has."""
+    if cluster is None:
+        return Fix.advice(f"run it on a machine, or in a job, with {format_size(amount)} of memory")
+    partition = settings.build_partition or settings.partition
+    nodes = [n for n in cluster.nodes if (n.partition == partition if partition else n.is_default)]
+    mebibytes = amount >> 20
+    memory = f"--mem={min(mebibytes, max((n.memory_mib for n in nodes), default=mebibytes))}M"
+    if builds:  # submit also fetches what a node without a network needs
+        return Fix.again(submit=True, settings={"sbatch_option": (memory,)})
+    return Fix.again(launcher=_new_job(cluster, settings.account, partition, memory))
+
+
+def with_gpu(cluster: Cluster | None, settings: Settings) -> Fix | None:
+    nodes = [node for node in cluster.nodes if "gpu" in node.gres] if cluster else []
+    if cluster is None or not nodes:
+        return None
+    if cluster.job and cluster.job.has_gpus:
+        return None  # another job would get no more than this one has
+    has_default = any(node.is_default for node in nodes)
+    partition = settings.partition or ("" if has_default else nodes[0].partition)
+    return Fix.again(launcher=_new_job(cluster, settings.account, partition, "--gres=gpu:1"))
+
+
+def _new_job(cluster: Cluster, account: str, partition: str, resource: str) -> list[str]:
+    named = {"account": account, "partition": partition}
+    options = [resource, *(f"--{name}={value}" for name, value in named.items() if value)]
+    # Inside a job, srun alone makes a step, which gets no more than the job has.
+    return ["salloc", *options, "srun"] if cluster.job else ["srun", *options]

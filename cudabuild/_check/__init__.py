@@ -1,1 +1,0 @@
-"""Faults that can be known before the first compile."""

@@ -1,0 +1,1 @@
+"""Every check that runs before the first compile, and the fixes that they print."""

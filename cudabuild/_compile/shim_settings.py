@@ -1,0 +1,63 @@
+"""What the shims are told about a build."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._core.process import Environ, which
+from .._core.settings import Settings
+from .._core.storage import Storage
+from .._core.versions import parse_size
+from .._host.python import TargetPython
+from .._host.torch import Torch
+from .._runtime.protocol import CacheSettings
+
+OBJECTS_FOLDER = "objects"
+
+
+def find_ccache(settings: Settings, storage: Storage, environ: Environ) -> Path | None:
+    own = [f"{prefix}/ccache/bin/ccache" for prefix in (sys.prefix, storage.state)]
+    names = [settings.ccache] if settings.ccache else [*own, "ccache"]
+    return next(filter(None, (which(name, environ) for name in names)), None)
+
+
+def cache_settings(settings: Settings, storage: Storage, environ: Environ) -> CacheSettings | None:
+    ccache = find_ccache(settings, storage, environ)
+    if not ccache or not settings.object_cache or environ.get("CCACHE_DISABLE"):
+        return None
+    for_objects = parse_size(settings.cache_size) // 2  # the other half is for wheels
+    return CacheSettings(
+        program=str(ccache),
+        dir=str(storage.cache / OBJECTS_FOLDER),
+        shared=[f"{folder}/{OBJECTS_FOLDER}" for folder in settings.shared_cache],
+        size=f"{for_objects // 1024}Ki",
+    )
+
+
+def cache_roots(
+    source: Path | None, cwd: Path, python: TargetPython | None, torch: Torch | None
+) -> dict[str, str]:
+    """Name the folders that may differ in another build of the same thing."""
+    roots = {}
+    if source:
+        real_source, real_cwd = os.path.realpath(source), os.path.realpath(cwd)
+        roots["src"] = real_source if real_cwd.startswith(real_source + "/") else real_cwd
+    if python and python.is_venv:
+        roots["env"] = str(python.prefix)
+    if torch:
+        roots["site"] = str(torch.folder.parent)
+    return {name: folder for name, folder in roots.items() if folder != "/"}
+
+
+def names_architectures(argv: Sequence[str], environ: Environ) -> bool:
+    """Tell whether the user has a list of GPUs of their own, which is then left as it is."""
+    pattern = re.compile(r"CUDAARCHS|NVCC_GENCODE|\w*CUDA_ARCH(S|ITECTURES)")
+    return any(map(pattern.search, argv)) or any(map(pattern.fullmatch, environ))
+
+
+def asks_for_debug_information(environ: Environ) -> bool:
+    return any(re.search(r"(^|\s)-g", environ.get(name, "")) for name in ("CFLAGS", "CXXFLAGS"))

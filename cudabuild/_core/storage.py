@@ -1,0 +1,114 @@
+"""Where we keep things. State outlives a purge of the caches; both are private to the user."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .config import home
+from .errors import UserError
+from .process import Environ
+from .settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+class Storage(NamedTuple):
+    cache: Path
+    state: Path
+    notes: tuple[str, ...] = ()
+
+    def remember(self, key: object, compute: Callable[[], Any]) -> Any:
+        """A small fact that is slow to find out, kept under all that it depends on."""
+        path = self.cache / "facts-v1" / digest(key)
+        known = read_json(path)
+        if isinstance(known, dict) and "value" in known:
+            return known["value"]
+        value = compute()
+        if value is not None:
+            try_write_json(path, {"value": value})
+        return value
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def file_stamp(path: Path | str) -> list[object]:
+    """Give a value that changes when the file does, or when it goes."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return [str(path)]
+    return [os.path.realpath(path), status.st_size, status.st_mtime_ns]
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        _log.debug("cannot read %s: %s", path, error)
+        return None
+
+
+def try_write_json(path: Path, value: object) -> bool:
+    """Write all or nothing. A full quota is no reason to stop a build."""
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_text(json.dumps(value, indent=1, default=str))
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        _log.debug("cannot write %s: %s", path, error)
+        return False
+    return True
+
+
+def locate_storage(settings: Settings, environ: Environ) -> Storage:
+    def default(variable: str, below_home: str) -> Path:
+        return Path(environ.get(variable) or home(environ) / below_home).absolute() / "cudabuild"
+
+    notes: list[str] = []
+    cache = Path(settings.cache_dir or default("XDG_CACHE_HOME", ".cache"))
+    state = Path(settings.state_dir or default("XDG_DATA_HOME", ".local/share"))
+    if not _is_usable(cache):
+        cache = _instead_of(cache, spare_folder(environ) / "cache", "cache_dir", notes)
+    if not _is_usable(state):
+        state = _instead_of(state, cache / "state", "state_dir", notes)
+    return Storage(cache.resolve(), state.resolve(), tuple(notes))
+
+
+def spare_folder(environ: Environ) -> Path:
+    """A private folder on this node, for when the home is read-only or full."""
+    for base in (environ.get("TMPDIR"), "/tmp"):
+        folder = Path(base or "/tmp", f"cudabuild-{os.geteuid()}")
+        if not folder.is_symlink() and _is_usable(folder):
+            return folder
+    raise UserError("no folder of yours can be written", "set CUDABUILD_CACHE_DIR to one")
+
+
+def _instead_of(wanted: Path, spare: Path, setting: str, notes: list[str]) -> Path:
+    spare.mkdir(mode=0o700, exist_ok=True)
+    notes.append(f"{wanted} is not a folder that only you can write; using {spare} ({setting})")
+    return spare
+
+
+def _is_usable(folder: Path) -> bool:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError as error:
+        _log.debug("cannot use %s: %s", folder, error)
+        return False
+    is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o002
+    return is_ours and os.access(folder, os.W_OK)

@@ -1,0 +1,70 @@
+"""The log, the debug log and the JSON record that every build leaves, with secrets masked."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shutil
+import threading
+import time
+from pathlib import Path
+
+from .._core.files import Table
+from .._core.log import DebugLog, logging_errors
+from .._core.masking import Masker
+from .._core.storage import Storage, try_write_json
+
+_log = logging.getLogger(__name__)
+_BUILDS_KEPT = 50
+_LONGEST_LINE = 1 << 20
+
+
+def build_folders(storage: Storage) -> list[Path]:
+    """Give the folders of the recorded builds, oldest first."""
+    return sorted((storage.state / "builds").glob("[0-9]*"))
+
+
+class BuildRecord:
+    """A full quota must not stop the build, so no failure to write does."""
+
+    def __init__(self, storage: Storage, masker: Masker, debug_log: DebugLog) -> None:
+        now = time.time()
+        name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}.{int(now % 1 * 1000):03}"
+        self.folder = storage.state / "builds" / f"{name}-{os.getpid()}"
+        self.log = self.folder / "log"
+        self._masker = masker
+        self._unfinished_lines = {1: b"", 2: b""}
+        self._lock = threading.Lock()
+        self._descriptor: int | None = None
+        with logging_errors(_log, "opening the build's log", OSError):
+            for old in build_folders(storage)[:-_BUILDS_KEPT]:
+                shutil.rmtree(old, ignore_errors=True)
+            self.folder.mkdir(parents=True, mode=0o700)
+            self._descriptor = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            debug_log.write_to(self.folder / "debug.log")
+
+    def write(self, stream: int, data: bytes) -> None:
+        """Write whole lines only, so that a secret is never cut in two."""
+        with self._lock:
+            pending = self._unfinished_lines[stream] + data
+            end = pending.rfind(b"\n") + 1 if len(pending) < _LONGEST_LINE else len(pending)
+            self._unfinished_lines[stream] = pending[end:]
+            self._append(pending[:end])
+
+    def flush(self) -> None:
+        with self._lock:
+            for stream, pending in self._unfinished_lines.items():
+                self._append(pending)
+                self._unfinished_lines[stream] = b""
+
+    def _append(self, data: bytes) -> None:
+        if data and self._descriptor is not None:
+            with logging_errors(_log, "writing the build's log", OSError):
+                os.write(self._descriptor, os.fsencode(self._masker.text(os.fsdecode(data))))
+
+    @property
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size if self._descriptor is not None else 0
+
+    def save(self, facts: Table) -> None:
+        try_write_json(self.folder / "record.json", self._masker.data({"format": 1, **facts}))

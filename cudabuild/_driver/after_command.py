@@ -1,0 +1,171 @@
+"""The stages after the user's command has succeeded: see to it that what it made will import."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from .._core.finding import ERROR, WARNING, Finding, apply_ignores, errors
+from .._core.fix import Fix
+from .._core.requirements import canonical_name
+from .._diagnose.verify import package as checks
+from .._diagnose.verify.surroundings import Surroundings
+from .._frontends.request import Activity
+from .._host.installed import Distribution
+from .._package.hook_service import PackageBlocked
+from .._package.job_needs import find_job_needs
+from . import verification
+from .build import Build
+from .outcome import Done, Failed, Outcome, Reason, Replan
+
+
+def notice_new_torch(build: Build) -> Outcome:
+    torch = build.installed_now().get("torch") if build.call.request.installs else None
+    if torch is None or torch == build.torch_planned_for:
+        return Done()
+    build.torch_planned_for = torch
+    return Replan(Reason.TORCH_REPLACED)
+
+
+def supply_libraries(build: Build) -> Outcome:
+    if build.call.request.installs and build.survey.toolchain.python and build.supply is None:
+        build.supply = verification.library_supply(build.survey)
+        if build.call.settings.add_libraries:
+            concerned = _concerned(build, build.supply.binaries.distributions)
+            build.supply.serve(concerned, build.survey.recipes)
+    return Done()
+
+
+def find_stale_packages(build: Build) -> Outcome:
+    """Find those that were asked for and do not fit the installed torch."""
+    if build.supply is None or build.rebuilds is not None:
+        return Done()
+    build.rebuilds = {}
+    surroundings = verification.surroundings_of(build.survey, build.supply.binaries)
+    present = surroundings.binaries.distributions
+    for name in build.downloaded & present.keys():
+        if errors(verification.check_built(build.built[name], build.plan, surroundings)):
+            build.must_compile.add(name)
+    for name in sorted(_asked_for(build, present)):
+        is_bad_download = name in build.downloaded and name in build.must_compile
+        if is_bad_download or checks.is_for_other_torch(present[name], surroundings):
+            source = surroundings.reinstaller.source_words(present[name])
+            facts = build.plan.command_facts
+            if step := build.call.frontend.rebuild_command(present[name], source, facts):
+                build.rebuilds[name] = step
+                variables = present[name].stamp.get("variables", {})
+                build.call = build.call._replace(environ={**variables, **build.call.environ})
+    return Replan(Reason.STALE_PACKAGES) if build.rebuilds else Done()
+
+
+def rebuild_stale_packages(build: Build) -> Outcome:
+    session = build.session
+    for name, step in (build.rebuilds or {}).items():
+        build.call.console.say(f"rebuilding {name}: it does not fit the installed torch")
+        session.use(build.plan, must_compile=build.must_compile)
+        build.log_start = session.record.size
+        status = session.run_step(step)
+        build.note_wheels()
+        if isinstance(session.hook.failure, PackageBlocked):
+            return Failed(findings=session.hook.failure.findings)
+        if session.hook.failure:
+            raise session.hook.failure
+        if status:
+            return Failed(status)
+    return Done()
+
+
+def verify(build: Build) -> Outcome:
+    survey, settings = build.survey, build.call.settings
+    found: list[Finding] = []
+    if build.call.request.activity is Activity.SETUP_SCRIPT and settings.verify:
+        found += verification.check_setup_script(build.plan, build.command_started_ns)
+    elif build.supply or build.built:
+        unchanged = build.supply.binaries if build.supply and not build.rebuilds else None
+        surroundings = verification.surroundings_of(survey, unchanged)
+        found += _check_packages(build, surroundings)
+    return Done(apply_ignores(found, settings.ignore))
+
+
+def _check_packages(build: Build, surroundings: Surroundings) -> list[Finding]:
+    call, present = build.call, surroundings.binaries.distributions
+    stale = _check_staleness(build, surroundings) if build.supply else {}
+    found = list(dict.fromkeys(stale.values()))
+    ours = {name for name, package in build.built.items() if package.subject.is_ours}
+    for name in sorted(ours - stale.keys()) if call.settings.verify else ():
+        found += verification.check_built(build.built[name], build.plan, surroundings)
+    if build.supply is None:
+        return found
+    touched = _new(build, present) | ours
+    needs = find_job_needs(
+        touched, build.survey.recipes, build.plan.view, build.survey.hints.modules
+    )
+    build.job_lines = needs.script_lines()
+    if call.settings.verify:
+        for name in sorted(_asked_for(build, present) - ours):
+            found += checks.check_prebuilt_parts(present[name], surroundings)
+            found += checks.check_nvidia_libraries(present[name], surroundings)
+        if not errors(found) and call.request.with_dependencies:
+            found += verification.check_imports(ours, build.plan, surroundings)
+    return [build.supply.with_own_advice(finding) for finding in found]
+
+
+def _check_staleness(build: Build, surroundings: Surroundings) -> dict[str, Finding]:
+    """Give a finding for each package that is still for another torch."""
+    present, torch = surroundings.binaries.distributions, surroundings.binaries.torch
+    asked, concerned = _asked_for(build, present), sorted(_concerned(build, present))
+    stale = [name for name in concerned if checks.is_for_other_torch(present[name], surroundings)]
+    found = {}
+    for name in filter(asked.__contains__, stale):
+        message = (
+            f"{name} is installed, but was built for another torch than "
+            f"{torch and torch.version}: it will not import"
+        )
+        fix = Fix.advice(f"install {name} from its source, or take a wheel for this torch")
+        found[name] = Finding("built-for-other-torch", ERROR, message, fix)
+    if others := [name for name in stale if name not in asked]:
+        message = (
+            f"these were built for another torch than the one now installed: {', '.join(others)}"
+        )
+        fix = surroundings.reinstaller.fix([present[name] for name in others])
+        found |= dict.fromkeys(others, Finding("built-for-other-torch", WARNING, message, fix))
+    return found
+
+
+def _new(build: Build, present: Mapping[str, Distribution]) -> set[str]:
+    return {name for name, now in present.items() if build.installed_before.get(name) != now}
+
+
+def _concerned(build: Build, present: Mapping[str, Distribution]) -> set[str]:
+    """A change to torch or to one of NVIDIA's wheels concerns every package."""
+    kinds = build.survey.toolchain.kinds.values()
+    shared = {"torch", *(wheel for kind in kinds for wheel in kind.wheels)}
+    return set(present) if _new(build, present) & shared else _asked_for(build, present)
+
+
+def _asked_for(build: Build, present: Mapping[str, Distribution]) -> set[str]:
+    """Give the installed packages that the command asked for, with all that those depend on."""
+    if build.asked_for is None:
+        named = [*(subject.name for subject in build.survey.subjects), *build.built]
+        build.asked_for = {*named, *_new(build, present), *_requested(build, present)}
+    return build.asked_for & present.keys()
+
+
+def _requested(build: Build, present: Mapping[str, Distribution]) -> Iterator[str]:
+    request, python = build.call.request, build.survey.toolchain.python
+    if request.project_folder or python is None:
+        yield from present
+        return
+    extras = build.plan.command_facts.extras
+    pending = [
+        (item.name, frozenset(item.extras or filter(None, [extras.get(item.name)])))
+        for item in request.wanted
+    ]
+    pending += [(name, frozenset()) for name in build.built]
+    for name, wanted_extras in pending:
+        yield name
+        # Nothing that torch needs was built against it.
+        if name in present and name != "torch" and request.with_dependencies:
+            for requirement in present[name].requirements(python.markers, wanted_extras):
+                entry = canonical_name(requirement.name), frozenset(requirement.extras)
+                if entry not in pending:
+                    pending.append(entry)

@@ -1,0 +1,100 @@
+"""The stage that runs the user's command."""
+
+from __future__ import annotations
+
+from .._core.fix import Fix
+from .._core.fix_text import render
+from .._core.own_files import cudabuild_command
+from .._frontends.conda import PIP_SECTION_WORDS
+from .._frontends.protocol import Action
+from .._frontends.request import Activity
+from .._package.build_environment import BuildEnvironment, forced_rebuild, hook_variables
+from .._package.hook_service import PackageBlocked
+from .._package.spec import make_spec
+from .._runtime.protocol import HookSettings
+from .._toolchain.cuda.fetch import will_fetch_toolkit
+from . import report
+from .build import Build
+from .outcome import Done, Failed, Outcome, Reason, Replan
+
+
+def run_command(build: Build) -> Outcome:
+    if build.command_has_run:
+        return Done()
+    session = build.session
+    session.use(build.plan, must_compile=build.must_compile)
+    _announce(build)
+    build.torch_planned_for = build.installed_now().get("torch")
+    build.command_started_ns = session.hook.folder.stat().st_ctime_ns
+    env, status = _environment(build), 0
+    for step in build.plan.steps_for(Action.BUILD):
+        build.log_start = session.record.size
+        if status := session.run_step(step, env):
+            break
+    build.note_wheels()
+    if isinstance(session.hook.failure, PackageBlocked):
+        return _after_blocked_package(build, session.hook.failure)
+    if session.hook.failure:
+        raise session.hook.failure
+    if status:
+        return Replan(Reason.DOWNLOAD_FAILED) if _distrust_downloads(build) else Failed(status)
+    build.command_has_run = True
+    return Done()
+
+
+def _announce(build: Build) -> None:
+    plan, console = build.plan, build.call.console
+    for line in (report.headline(plan), *plan.notes):
+        console.say(line)
+    if console.verbose:
+        console.say("\n".join(report.dry_run_lines(plan)))
+    if build.survey.on_login_node and build.survey.subjects.who_needs("cuda"):
+        submit = render(Fix.again(submit=True), console.invocation)
+        limit = f"{plan.jobs.slots} niced compiles"
+        console.say(f"this is a login node: {limit}. For a long build: {submit}")
+
+
+def _environment(build: Build) -> dict[str, str]:
+    call = build.call
+    if call.request.activity is Activity.ENVIRONMENT:
+        ours = [*cudabuild_command(), *call.own_options, "run", "--"]
+        settings = HookSettings(relaunch=ours, relaunch_on=PIP_SECTION_WORDS)
+        return {**call.environ, **hook_variables(call.environ, settings)}
+    env = build.session.environment()
+    if call.request.activity is Activity.SETUP_SCRIPT:
+        env |= _for_setup_script(build, env)
+    return env
+
+
+def _for_setup_script(build: Build, env: dict[str, str]) -> dict[str, str]:
+    """Give it the build requirements that an installer would have."""
+    subject, folder = build.survey.subjects[0], build.session.hook.folder
+    if not (subject.uses_torch and subject.source):
+        return {}
+    spec, overlay = make_spec(subject, "", build.plan.inputs, False), folder / "requirements"
+    environment = BuildEnvironment(spec, subject.source, build.survey.installer, env, overlay)
+    environment.fill()
+    for note in environment.notes:
+        build.call.console.say(note)
+    variables = environment.variables() if any(overlay.iterdir()) else {}
+    return variables | forced_rebuild(folder, build.call.environ)
+
+
+def _after_blocked_package(build: Build, blocked: PackageBlocked) -> Outcome:
+    """A package that was met on the way may need a toolkit or a module that we can get."""
+    subject, settings = blocked.subject, build.call.settings
+    is_new = subject.name not in [known.name for known in build.discovered]
+    fetches = "cuda" in subject.needs and will_fetch_toolkit(build.survey.toolchain, settings)
+    if not (is_new and (fetches or settings.auto_modules)):
+        return Failed(findings=blocked.findings)
+    build.discovered.append(subject)
+    return Replan(Reason.PACKAGE_DISCOVERED)
+
+
+def _distrust_downloads(build: Build) -> bool:
+    hook = build.session.hook
+    names = [p.subject.name for p in hook.met.values() if not p.wheel and hook.was_downloaded(p)]
+    for name in names:
+        build.call.console.say(f"{name} did not get its prebuilt wheel; compiling it")
+    build.must_compile.update(names)
+    return bool(names)

@@ -1,0 +1,37 @@
+"""Become a program that may compile just in time: nothing of ours stays between it and the user."""
+
+from __future__ import annotations
+
+import os
+import signal
+from pathlib import Path
+from typing import NoReturn
+
+from .._compile.jit_locks import remove_dead_locks
+from .._core.errors import not_runnable
+from .._runtime.execute.process import process_identity
+from .._toolchain.view import make_view
+from .plan import Plan
+
+
+def make_ready(plan: Plan) -> None:
+    """Put on disk what must be there before anything runs with the plan's variables."""
+    call, torch = plan.survey.call, plan.survey.toolchain.torch
+    make_view(plan.view, call.environ)
+    folder = plan.environment().get("TORCH_EXTENSIONS_DIR")
+    if folder and torch:
+        remove_dead_locks(Path(folder), torch.folder, call.console)
+
+
+def launch(plan: Plan) -> NoReturn:
+    make_ready(plan)
+    for note in plan.notes:
+        plan.survey.call.console.say(note)
+    argv = plan.steps[-1].argv
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    shim = plan.shim.replace(owner=process_identity(os.getpid()))
+    try:
+        os.execvpe(argv[0], argv, plan.environment(shim))
+    except OSError as error:
+        raise not_runnable(argv[0], error) from None

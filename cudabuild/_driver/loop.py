@@ -1,0 +1,112 @@
+"""The loop of a build:
+
+facts -> toolchain -> findings -> plan -> stage -> Done | Replan(reason) | Failed
+
+A build cannot be planned once: torch may arrive in the first stage, and nobody knows the source
+packages until the installer fetches them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+
+from .._core import supervise
+from .._core.errors import UserError
+from .._core.finding import errors
+from .._core.storage import digest
+from .._frontends.protocol import Action
+from .._package.install_lock import Turn, take_turn
+from . import after_command, before_command, command, conclusion
+from .build import Build
+from .launch import launch
+from .outcome import Done, Failed, Outcome, Replan
+from .plan import Plan, make_plan
+from .session import Session
+from .survey import survey_and_check
+
+_log = logging.getLogger(__name__)
+_MOST_PLANS = 12
+
+# A stage that has nothing to do, or has done it under an earlier plan, gives Done at once.
+STAGES: tuple[Callable[[Build], Outcome], ...] = (
+    before_command.stop_on_findings,
+    before_command.make_environment,
+    before_command.install_torch,
+    before_command.fetch_toolkit,
+    command.run_command,
+    after_command.notice_new_torch,
+    after_command.supply_libraries,
+    after_command.find_stale_packages,
+    after_command.rebuild_stale_packages,
+    after_command.verify,
+)
+
+
+def run_build(plan: Plan) -> int:
+    """Give the exit status, unless the plan ends in a program: then this process becomes that."""
+    call = plan.survey.call
+    with supervise.stopping_signals(), _turn_at_environment(plan) as turn:
+        if turn and turn.has_waited:
+            plan = make_plan(survey_and_check(call))
+        if turn and turn.is_done_by_another:
+            call.console.say("another job has just made this install")
+            status = 0
+        else:
+            with contextlib.closing(Session(plan)) as session:
+                build = Build(session)
+                status, plan = _run_recorded(build), build.plan
+        if turn and status == 0:
+            turn.succeed()
+    if status == 0 and plan.steps_for(Action.LAUNCH):
+        launch(plan)
+    return status
+
+
+@contextlib.contextmanager
+def _turn_at_environment(plan: Plan) -> Iterator[Turn | None]:
+    call, python = plan.survey.call, plan.survey.toolchain.python
+    if not call.request.installs:
+        yield None
+        return
+    place = call.request.project_folder or (python.prefix if python else call.cwd)
+    # Without torch and its libraries, since the job that we wait for may be installing them.
+    request = digest([call.frontend.argv, call.cwd, plan.view.identity.compilers_and_archs])
+    with take_turn(place, request, call.storage.state, call.console) as turn:
+        yield turn
+
+
+def _run_recorded(build: Build) -> int:
+    started, status = time.monotonic(), None
+    try:
+        status = _run_stages(build)
+        conclusion.conclude(build, status, time.monotonic() - started)
+        return status
+    finally:
+        conclusion.save_record(build, status, time.monotonic() - started)
+
+
+def _run_stages(build: Build) -> int:
+    for _ in range(_MOST_PLANS):
+        outcome = _run_until_not_done(build)
+        if isinstance(outcome, Replan):
+            _log.debug("planning again: %s", outcome.reason.value)
+            build.replan()
+        elif isinstance(outcome, Failed):
+            build.findings += outcome.findings
+            return outcome.status
+        else:
+            return 1 if errors(build.findings) else 0
+    raise UserError(f"the plan changed {_MOST_PLANS} times", "see why in the build's debug.log", 1)
+
+
+def _run_until_not_done(build: Build) -> Outcome:
+    for stage in STAGES:
+        outcome = stage(build)
+        _log.debug("%s: %s", stage.__name__, type(outcome).__name__)
+        if not isinstance(outcome, Done):
+            return outcome
+        build.findings += outcome.findings
+    return Done()

@@ -1,0 +1,197 @@
+"""What lasts for a whole build: its folder, its log, and who answers the shims and the hook."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence, Set
+from pathlib import Path
+
+from .._compile.service import CompileOptions, CompileService
+from .._core import supervise
+from .._core.files import Table
+from .._core.finding import Finding
+from .._core.own_files import helper_command
+from .._core.process import Environ
+from .._diagnose.record import BuildRecord
+from .._frontends.protocol import Step
+from .._frontends.request import Activity
+from .._host.machine import is_local_disk, temporary_folder
+from .._package.build_environment import hook_variables
+from .._package.hook_service import HookService, PackageBlocked
+from .._package.recipes import Recipe
+from .._package.subjects import Subject, Subjects
+from .._runtime.protocol import HookSettings
+from .._toolchain.cuda.fetch import will_fetch_toolkit
+from .._toolchain.view import make_view
+from .plan import Plan
+from .survey import Survey
+from .verification import library_supply
+
+
+class _Gate:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+
+    def check(self, subject: Subject) -> list[Finding]:
+        survey = self._survey
+        findings = survey.check(Subjects([subject]))
+        if "cuda" in subject.needs and will_fetch_toolkit(survey.toolchain, survey.call.settings):
+            raise PackageBlocked(subject, findings)
+        return findings
+
+    def provide_libraries(self, recipe: Recipe) -> Iterable[Finding]:
+        installs = self._survey.call.request.installs
+        return library_supply(self._survey).provide_declared(recipe) if installs else ()
+
+
+class Session:
+    def __init__(self, plan: Plan) -> None:
+        call = plan.survey.call
+        make_view(plan.view, call.environ)  # before there is any litter
+        self.plan = plan
+        self.timings: list[Table] = []
+        self.record = BuildRecord(call.storage, call.console.masker, call.debug_log)
+        self._console = call.console
+        self._cancel = threading.Event()
+        self._cleanup = contextlib.ExitStack()
+        self._shared: Path | None = None  # where an installer builds, when other nodes must read it
+        self.folder = self._make_temporary(temporary_folder(call.environ))
+        self.compiles = CompileService(
+            self.folder,
+            self._compile_options(),
+            call.console,
+            stated_memory_gib=self._stated_memory_gib,
+            handle_hook=lambda message: self.hook.handle(message),
+        )
+        try:
+            self.use(plan)
+            cache_view = call.frontend.cache_view(plan.command_facts, self.folder)
+            self._cache_view = self._cleanup.enter_context(cache_view)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with self._cleanup:  # after the compiles, which use its folders
+            self.compiles.close()
+
+    def _compile_options(self) -> CompileOptions:
+        survey, jobs, settings = self.plan.survey, self.plan.jobs, self.plan.inputs.settings
+        return CompileOptions(
+            slots=jobs.slots,
+            memory=jobs.memory,
+            slots_are_stated=jobs.is_stated,
+            admit_by_memory=settings.admission,
+            may_use_threads=not survey.on_login_node,
+            may_precompile=settings.pch and is_local_disk(self.folder),
+            show_progress=settings.progress,
+            peaks_file=survey.call.storage.cache / "peaks-v1.json",
+        )
+
+    def _stated_memory_gib(self, package: str) -> int:
+        recipe = self.plan.survey.recipes.named(package)
+        return recipe.compile_memory_gib if recipe else 0
+
+    def _make_temporary(self, parent: Path) -> Path:
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix="cudabuild-", dir=parent)
+        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder).resolve()
+
+    def use(
+        self, plan: Plan, resolving: bool = False, must_compile: Set[str] = frozenset()
+    ) -> None:
+        """Go on with this plan: the toolchain may have changed since the last step."""
+        survey, call = plan.survey, plan.survey.call
+        if plan.view.folder != self.plan.view.folder:
+            make_view(plan.view, call.environ)
+        self.plan = plan
+        if call.settings.spread and self._shared is None and not resolving:
+            shared = Path(call.settings.shared_tmp or call.storage.cache / "tmp")
+            self._shared = self._make_temporary(shared)
+            self._start_workers(call.environ)
+        self._cancel.clear()
+        self._shim = self.compiles.connect(plan.shim)
+        self.hook = HookService(
+            inputs=plan.inputs._replace(shim=self._shim),
+            finder=survey.finder,
+            gate=_Gate(survey),
+            installer=survey.installer,
+            environment=plan.environment(),
+            cache_folder=call.storage.cache,
+            folder=Path(tempfile.mkdtemp(dir=self._shared or self.folder)),
+            console=call.console,
+            tally=self.compiles.tally,
+            cancel=self._cancel,
+            resolving=resolving,
+            must_compile=frozenset(must_compile),
+        )
+
+    def _start_workers(self, environ: Environ) -> None:
+        from .._batch.steps import steps_on_other_nodes
+
+        steps = steps_on_other_nodes(helper_command("worker"), environ)
+        if not steps:
+            self._console.say("--spread needs a Slurm job with more than one node; compiling here")
+        for step in steps:
+            self.compiles.start_worker(step.node, step.argv, step.environ, step.cores, step.memory)
+
+    def environment(self) -> dict[str, str]:
+        env, inputs = self.plan.environment(self._shim), self.plan.inputs
+        if self.compiles.has_workers and "CMAKE_BUILD_PARALLEL_LEVEL" not in inputs.environ:
+            env["CMAKE_BUILD_PARALLEL_LEVEL"] = str(self._shim.jobs)
+        if self._shared or (self.folder.parent != Path("/tmp") and not env.get("TMPDIR")):
+            env["TMPDIR"] = str(self._shared or self.folder.parent)
+        if inputs.request.activity is Activity.PACKAGES:
+            env |= hook_variables(env, HookSettings(session=str(self.folder)))
+        if self._cache_view:
+            env[self._cache_view.variable] = str(self._cache_view.folder)
+        return env
+
+    def run_step(self, step: Step, env: Environ | None = None) -> int:
+        paths = {word: self.folder / word.strip("<>") for word in step.files}
+        for word, path in paths.items():
+            path.write_text(step.files[word] + "\n")
+        return self.run([str(paths.get(word, word)) for word in step.argv], env)
+
+    def run(self, argv: Sequence[str], env: Environ | None = None, cwd: Path | None = None) -> int:
+        """Run one command, for the user to see and into the log."""
+        return self._run(argv, env or self.environment(), cwd, self._console.forward)
+
+    def capture(
+        self, argv: Sequence[str], env: Environ, cwd: Path | None = None
+    ) -> tuple[int, str]:
+        """Run one command into the log only, and give its status and output."""
+        output: list[bytes] = []
+        status = self._run(argv, env, cwd, lambda _stream, data: output.append(data))
+        return status, os.fsdecode(b"".join(output))
+
+    def _run(
+        self,
+        argv: Sequence[str],
+        env: Environ,
+        cwd: Path | None,
+        show: Callable[[int, bytes], None],
+    ) -> int:
+        def sink(stream: int, data: bytes) -> None:
+            self.record.write(stream, data)
+            if data:
+                show(stream, data)
+
+        argv = self._cache_view.redirect(argv) if self._cache_view else argv
+        # An installer's own spinner would fight with our live line.
+        keeps_terminal = self.plan.inputs.request.activity is not Activity.PACKAGES
+        niceness, started = self.plan.jobs.niceness, time.monotonic()
+        status = None
+        try:
+            status = supervise.run(argv, env, sink, self._cancel, keeps_terminal, niceness, cwd)
+            return status
+        finally:
+            seconds = round(time.monotonic() - started, 2)
+            self.timings.append({"command": list(argv), "status": status, "seconds": seconds})
+            self.record.flush()

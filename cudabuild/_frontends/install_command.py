@@ -1,0 +1,222 @@
+"""What `pip install` and `uv pip install` have in common: a list of requirements."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._core.process import Environ, is_on
+from .._core.requirements import Wanted, canonical_name, satisfies
+from .._host.installed import Distribution
+from .._host.torch import Torch
+from .options import OPERAND, Grammar, Option, Options
+from .protocol import Action, CommandFacts, Frontend, Runner, Step
+from .reinstall import REINSTALL_ALONE, by_name_from_source
+from .request import ALL_PACKAGES, Activity, Request
+from .requirement_files import Requirements, with_hashes
+
+if TYPE_CHECKING:
+    from .prefetch import Prefetcher
+
+BUILD_TEXT = "build extensions against the installed torch and other packages in isolation"
+PIN_FILE = "<keep-torch.txt>"
+_ELSEWHERE = ("--target", "--prefix", "--root", "--dry-run")
+_DROPPED_BY_PIP = ("--global-option", "--build-option", "--install-option")
+_PARALLEL = re.compile(r"(?<!\S)(?:-j|--parallel)[= ]?(\d*)(?!\S)")
+_SAY_WHAT_IS_WANTED = (
+    "--requirement",
+    "--constraint",
+    "--editable",
+    "--no-binary",
+    "--only-binary",
+)
+_WHERE_AND_HOW = """
+    --user --break-system-packages --system --no-compile --no-deps --quiet --no-cache-dir
+    --link-mode --force-reinstall --python --root-user-action
+""".split()
+
+
+def without_isolation(options: Options, environ: Environ) -> frozenset[str]:
+    """Give the packages that the user wants built in the target's own environment."""
+    # pip reads PIP_NO_BUILD_ISOLATION=0 as "no isolation" (pypa/pip#5735), so any value counts.
+    by_variable = environ.get("PIP_NO_BUILD_ISOLATION") or is_on("UV_NO_BUILD_ISOLATION", environ)
+    if by_variable or options.has("--no-build-isolation"):
+        return frozenset([ALL_PACKAGES])
+    return frozenset(map(canonical_name, options.values("--no-build-isolation-package")))
+
+
+def add_extras(
+    arguments: Sequence[str], wanted: Sequence[Wanted], extras: Mapping[str, str], notes: list[str]
+) -> list[str]:
+    """Give each bare name the extra without which it installs an empty package."""
+    words = list(arguments)
+    for item in wanted:
+        if item.name not in extras or item.extras or item.location or item.hashes:
+            continue
+        usable = re.sub(r"^[\w.-]+", rf"\g<0>[{extras[item.name]}]", item.text)
+        notes.append(f"installing {usable}: {item.name} alone is an empty package")
+        if item.text in words:
+            words[words.index(item.text)] = usable
+        else:
+            words.append(usable)
+    return words
+
+
+class InstallCommand(Frontend):
+    """`TOOL GENERAL-OPTIONS VERB ARGUMENTS`, where `head` is all up to the arguments."""
+
+    def __init__(
+        self,
+        head: tuple[str, ...],
+        general: Options,
+        arguments: Sequence[str],
+        grammar: Grammar,
+        environ: Environ,
+    ) -> None:
+        self.head, self.verb, self.general = head, head[-1], general
+        self.needs_network, self.can_prefetch = True, self.verb != "sync"
+        self.arguments = grammar.parse(arguments)
+        self._words = list(arguments)
+        if self.arguments.has(*_DROPPED_BY_PIP):
+            self._translate_dropped_options()
+        self.argv = (*head, *self._words)
+        requirements = Requirements([*general, *self._requirement_options()], environ)
+        self.options, self.index_options = requirements.options, requirements.index_options
+        options = self.options
+        has_index = not options.has("--no-index")
+        self.request = Request(
+            Activity.PACKAGES,
+            wanted=tuple(requirements.wanted),
+            installs=self.verb in ("install", "sync") and not options.has(*_ELSEWHERE),
+            for_user=options.has("--user"),
+            with_dependencies=not options.has("--no-deps"),
+            keeps_installed=self.verb == "install"
+            and not options.has("--upgrade", "--force-reinstall", "--ignore-installed"),
+            makes_wheels=self.verb == "wheel",
+            wheel_folders=(Path(options.last("--wheel-dir") or "."),),
+            uses_index=has_index,
+            is_offline=not has_index or options.has("--offline") or is_on("PIP_NO_INDEX", environ),
+            unisolated=without_isolation(options, environ),
+        )
+
+    def _requirement_options(self) -> list[Option]:
+        if self.verb != "sync":
+            return list(self.arguments)
+        return [
+            o._replace(name="--requirement") if o.name == OPERAND else o for o in self.arguments
+        ]
+
+    def _translate_dropped_options(self) -> None:
+        """pip 25.3 removed --global-option and --build-option, and 23.1 --install-option."""
+        text = " ".join(self.arguments.values(*_DROPPED_BY_PIP))
+        counts = [count for count in _PARALLEL.findall(text) if count]
+        self.implied_variables = {"MAX_JOBS": counts[-1]} if counts else {}
+        results = [f"{name}={value}" for name, value in self.implied_variables.items()]
+        kept = list(self.arguments.without(*_DROPPED_BY_PIP))
+        rest = " ".join(_PARALLEL.sub("", text).split())
+        if rest not in ("", "build_ext"):
+            setting = f"--build-option={rest}"
+            results.append(f"--config-settings={setting}")
+            kept.insert(0, Option("--config-settings", setting, (results[-1],)))
+        self.arguments = Options(kept)
+        self._words = self.arguments.words
+        result = " ".join(results) or "nothing, as it is the default"
+        self.notes = (f"pip dropped --global-option; `{text}` becomes {result}",)
+
+    def isolation_switches(self, facts: CommandFacts) -> list[str]:
+        """Give the options that leave isolation to the hook, which decides for each package."""
+        return [] if self.options.has("--no-build-isolation") else ["--no-build-isolation"]
+
+    def torch_pin(self, facts: CommandFacts) -> tuple[str, str] | None:
+        """Give the option, and the line for its file, that keep the installed torch."""
+        torch = facts.torch
+        if self.verb in ("install", "sync") and torch and torch.pin:
+            return None if self.request.named("torch") else ("--constraint", f"torch=={torch.pin}")
+        return None
+
+    def usable_arguments(self, extras: Mapping[str, str], notes: list[str]) -> list[str]:
+        """Give the arguments, with the extra that a bare name needs."""
+        wanted = () if self.verb == "sync" else self.request.wanted  # sync takes only files
+        return add_extras(self._words, wanted, extras, notes)
+
+    def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
+        head, files = [*self.head, *self.isolation_switches(facts)], {}
+        if pin := self.torch_pin(facts):
+            head += [pin[0], PIN_FILE]
+            files[PIN_FILE] = pin[1]
+        words = self.usable_arguments(facts.extras, notes)
+        force = self.arguments.only("--force-reinstall").words
+        if not (force and (pin or facts.has_new_torch) and self.request.with_dependencies):
+            return [Step(Action.BUILD, BUILD_TEXT, (*head, *words), files)]
+        notes.append(f"{force[0]} is applied to the named packages only, so that torch stays")
+        unforced = [word for word in words if word not in force]
+        return [
+            Step(Action.BUILD, BUILD_TEXT, (*head, "--no-deps", *words), files),
+            Step(Action.BUILD, "install what they depend on", (*head, *unforced), files),
+        ]
+
+    def may_change_torch(self, torch: Torch | None) -> bool:
+        named = self.request.named("torch")
+        if not self.request.installs:
+            return False
+        if named is None:
+            return torch is None and self.request.with_dependencies and self.verb != "sync"
+        if torch is None or named.location or self.options.has("--upgrade", "--force-reinstall"):
+            return True
+        return not satisfies(torch.pin, named.specifier)
+
+    def torch_install(self, pins: Mapping[str, str], folder: Path) -> list[str]:
+        """Give the install of torch alone. The other pins make its dependencies fit them too."""
+        hashes = {item.name: item.hashes for item in self.request.wanted if item.hashes}
+        lines = {name: with_hashes(pin, hashes.get(name, ())) for name, pin in pins.items()}
+        torch, constraints = folder / "torch.txt", folder / "resolved.txt"
+        torch.write_text(lines.pop("torch") + "\n")
+        constraints.write_text("".join(f"{c}\n" for c in lines.values() if "@ git+" not in c))
+        options = self.arguments.only(*_WHERE_AND_HOW).words + self.index_options.words
+        if hashes or self.options.has("--require-hashes"):
+            options.append("--require-hashes")
+        return [*self.head[:-1], "install", *options, "-r", str(torch), "-c", str(constraints)]
+
+    def rebuild_command(
+        self, package: Distribution, source: Sequence[str] | None, facts: CommandFacts
+    ) -> Step | None:
+        named, files = self.request.named(package.name), {}
+        if package.is_from_wheel_file or (named and named.location.endswith(".whl")):
+            return None
+        if named and (named.hashes or (named.location and not named.folder)):
+            source = ["-r", "<rebuild.txt>"]
+            files["<rebuild.txt>"] = with_hashes(named.text, named.hashes)
+        elif named and not package.direct_requirement:
+            source = by_name_from_source(package) if package.stamp else [package.pin]
+        if source is None:
+            return None
+        place = self.arguments.only("--user", "--break-system-packages", "--system", "--python")
+        switches = dict.fromkeys(["--no-build-isolation", *self.isolation_switches(facts)])
+        options = [*REINSTALL_ALONE, *switches, *place.words, *self.index_options.words]
+        return Step(Action.BUILD, "rebuild", (*self.head[:-1], "install", *options, *source), files)
+
+    def prefetcher(self, facts: CommandFacts, runner: Runner, folder: Path) -> Prefetcher:
+        from .prefetch import Prefetcher
+
+        return Prefetcher(self, facts, runner, folder)
+
+    @abstractmethod
+    def as_pip_install(self, facts: CommandFacts) -> list[str]:
+        """Give the arguments with which `pip install` resolves the same request."""
+
+    @abstractmethod
+    def pip_index_words(self) -> list[str]:
+        """Give the index options in pip's spelling."""
+
+    def portable_arguments(self, facts: CommandFacts, grammar: Grammar) -> list[str]:
+        """Give only the arguments that say what is wanted and from where, as pip spells them."""
+        words = []
+        for option in grammar.parse(self.usable_arguments(facts.extras, [])):
+            if option.name in (OPERAND, "--no-deps", "--upgrade"):
+                words.append(option.name or option.value)
+            elif option.name in _SAY_WHAT_IS_WANTED:
+                words += [option.name, option.value]
+        return [*words, *self.pip_index_words()]

@@ -1,0 +1,119 @@
+"""`uv pip install`, `uv pip sync` and `uv build`; the project commands are in `uv_project`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._core.process import Environ
+from .._core.requirements import canonical_name
+from . import grammars
+from .install_command import BUILD_TEXT, InstallCommand
+from .installer import NO_TORCH
+from .options import OPERAND, Options
+from .protocol import Action, CommandFacts, Frontend, Runner, Step, TorchResolution
+from .request import Activity, Request
+from .requirement_files import Requirements
+from .uv_common import UvCommand
+
+_PIP_NAMES = {
+    "--index": "--extra-index-url",
+    "--default-index": "--index-url",
+    "--allow-insecure-host": "--trusted-host",
+    **{name: name for name in ("--index-url", "--extra-index-url", "--find-links", "--cert")},
+}
+
+
+def parse(
+    program: tuple[str, ...], words: Sequence[str], environ: Environ, cwd: Path
+) -> Frontend | None:
+    general, rest = grammars.UV_PIP.parse_until_operand(words)
+    verb = rest[0] if rest else ""
+    if verb == "pip":
+        more, rest = grammars.UV_PIP.parse_until_operand(rest[1:])
+        general, verb = Options([*general, *more]), f"pip {rest[0] if rest else ''}"
+    head, arguments = (*program, *words[: len(words) - len(rest) + 1]), rest[1:]
+    if verb in ("pip install", "pip sync"):
+        return UvPipCommand(program, head, general, arguments, environ, cwd)
+    if verb == "build":
+        return UvBuildCommand(program, head, general, arguments, environ, cwd)
+    if verb in ("sync", "add", "run", "lock"):
+        from .uv_project import UvProjectCommand
+
+        return UvProjectCommand(program, head, general, arguments, environ, cwd)
+    return None
+
+
+class UvPipCommand(UvCommand, InstallCommand):
+    def __init__(
+        self,
+        program: tuple[str, ...],
+        head: tuple[str, ...],
+        general: Options,
+        arguments: Sequence[str],
+        environ: Environ,
+        cwd: Path,
+    ) -> None:
+        InstallCommand.__init__(self, head, general, arguments, grammars.UV_PIP, environ)
+        self.program = program
+        self.request = self.with_build_settings(self.request, environ, cwd)
+
+    def torch_pin(self, facts: CommandFacts) -> tuple[str, str] | None:
+        torch, python = facts.torch, facts.python
+        if not (torch and python) or torch.folder.parent.resolve() == python.site.resolve():
+            return super().torch_pin(facts)
+        # uv sees only the environment's own packages, and would put a second torch in front.
+        is_due = torch.pin and self.verb == "install" and not self.request.named("torch")
+        return ("--override", NO_TORCH) if is_due else None
+
+    def pip_index_words(self) -> list[str]:
+        known = self.index_options.only(*_PIP_NAMES)
+        words = [word for option in known for word in (_PIP_NAMES[option.name], option.value)]
+        return words + self.index_options.only("--no-index").words
+
+    def as_pip_install(self, facts: CommandFacts) -> list[str]:
+        return self.portable_arguments(facts, grammars.UV_PIP)
+
+    def resolve_torch(self, facts: CommandFacts, runner: Runner) -> TorchResolution | None:
+        arguments = grammars.UV_PIP.parse(self.usable_arguments(facts.extras, []))
+        dry_run = [*self.head, "--dry-run", *self.isolation_switches(facts)]
+        env = {**runner.environment(), "NO_COLOR": "1"}
+        _, output = runner.capture([*dry_run, *arguments.without("--quiet").words], env)
+        added = re.findall(r"^ \+ (([\w.-]+)(?:==\S+| @ \S+))", output, re.MULTILINE)
+        pins = {canonical_name(name): pin for pin, name in added if name == "torch" or "==" in pin}
+        if "torch" not in pins:
+            return None
+        version = pins["torch"].removeprefix("torch==")
+        return TorchResolution(version, [*pins.values()], self.torch_install(pins, runner.folder))
+
+
+class UvBuildCommand(UvCommand):
+    def __init__(
+        self,
+        program: tuple[str, ...],
+        head: tuple[str, ...],
+        general: Options,
+        arguments: Sequence[str],
+        environ: Environ,
+        cwd: Path,
+    ) -> None:
+        self.program, self.argv = program, (*head, *arguments)
+        self._head, self._arguments = head, arguments
+        self.options = Options([*general, *grammars.UV_PROJECT.parse(arguments)])
+        self.index_options = Requirements(self.options.without(OPERAND), environ).index_options
+        named = cwd / (self.options.last(OPERAND) or "")
+        source = Path(os.path.abspath(named)) if named.is_dir() else cwd
+        request = Request(
+            Activity.PACKAGES,
+            source_folder=source,
+            makes_wheels=True,
+            wheel_folders=(Path(self.options.last("--out-dir") or source / "dist"),),
+            is_offline=self.options.has("--no-index", "--offline"),
+        )
+        self.request = self.with_build_settings(request, environ, cwd)
+
+    def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
+        switches = [] if self.options.has("--no-build-isolation") else ["--no-build-isolation"]
+        return [Step(Action.BUILD, BUILD_TEXT, (*self._head, *switches, *self._arguments))]

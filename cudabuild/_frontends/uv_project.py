@@ -1,0 +1,144 @@
+"""`uv sync`, `uv add`, `uv run` and `uv lock`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._core.process import Environ
+from .._host.installed import Distribution
+from .._host.torch import Torch
+from . import grammars, uv_lock
+from .install_command import BUILD_TEXT, add_extras
+from .installer import Installer, UvInProject
+from .options import Options
+from .protocol import Action, CommandFacts, Runner, Step, TorchResolution
+from .request import Activity, Request
+from .requirement_files import Requirements
+from .uv_common import UvCommand, find_project, find_workspace
+
+_LEAVES_THE_PROJECT_ALONE = ("--no-project", "--isolated", "--dry-run", "--script", "--no-sync")
+_ONLY_FOR_RUN = """
+    --with --with-editable --with-requirements --env-file --no-env-file --exact --module
+""".split()
+_SHAPES_THE_LOCK = """
+    --python --upgrade --upgrade-package --no-sources --offline --no-index --find-links --index-url
+    --index --default-index --extra-index-url --native-tls --system-certs --index-strategy
+    --prerelease --resolution --exclude-newer
+""".split()
+
+
+class UvProjectCommand(UvCommand):
+    needs_network = True
+
+    def __init__(
+        self,
+        program: tuple[str, ...],
+        head: tuple[str, ...],
+        general: Options,
+        arguments: Sequence[str],
+        environ: Environ,
+        cwd: Path,
+    ) -> None:
+        self.program, self.argv = program, (*head, *arguments)
+        self._head, self._verb, self._words, self._cwd = head, head[-1], arguments, cwd
+        if self._verb == "run":  # the rest is the program's
+            self._own, _ = grammars.UV_RUN.parse_until_operand(arguments)
+        else:
+            self._own = grammars.UV_PROJECT.parse(arguments)
+        requirements = Requirements([*general, *self._own], environ)
+        self.options, self.index_options = requirements.options, requirements.index_options
+        self._project = find_project(self.options, cwd)
+        syncs = self._verb != "lock" and not self.options.has(*_LEAVES_THE_PROJECT_ALONE)
+        request = Request(
+            Activity.PACKAGES,
+            wanted=tuple(requirements.wanted) if self._project else (),
+            project_folder=self._project,
+            installs=syncs and self._project is not None,
+            uses_index=not self.options.has("--no-index"),
+            is_offline=self.options.has("--no-index", "--offline"),
+        )
+        self.request = self.with_build_settings(request, environ, cwd)
+
+    def _venv(self, environ: Environ) -> Path:
+        assert self._project is not None
+        if self.options.has("--active") and environ.get("VIRTUAL_ENV"):
+            return Path(environ["VIRTUAL_ENV"])
+        return find_workspace(self._project) / environ.get("UV_PROJECT_ENVIRONMENT", ".venv")
+
+    def find_python(self, environ: Environ) -> Path | None:
+        if self._project is None:
+            return super().find_python(environ)
+        python = self._venv(environ) / "bin/python"
+        return python if python.exists() else None
+
+    def installer(self, facts: CommandFacts) -> Installer:
+        python, torch, environ = facts.python, facts.torch, facts.environ
+        return UvInProject(self.program, python, torch, environ, self.options, self.index_options)
+
+    def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
+        if self._verb == "run" and not self.request.installs:
+            return [Step(Action.LAUNCH, "run", self.argv)]
+        steps = []
+        if self._project and facts.python is None:
+            create = [*self.program, "venv", f"--directory={find_workspace(self._project)}"]
+            create += [f"--python={value}" for value in self.options.values("--python")]
+            steps.append(Step(Action.ENVIRONMENT, "make the project's environment", tuple(create)))
+        steps.append(Step(Action.BUILD, BUILD_TEXT, self._build_command(facts, notes)))
+        if self._verb == "run":
+            steps.append(Step(Action.LAUNCH, "run", (*self._head, "--no-sync", *self._words)))
+        return steps
+
+    def _build_command(self, facts: CommandFacts, notes: list[str]) -> tuple[str, ...]:
+        switches = [] if self.options.has("--no-build-isolation") else ["--no-build-isolation"]
+        if self._verb != "run":
+            words = add_extras(self._words, self.request.wanted, facts.extras, notes)
+            return (*self._head, *switches, *words)
+        if not self._own.has("--exact"):
+            switches.append("--inexact")
+        return (*self._head[:-1], "sync", *switches, *self._own.without(*_ONLY_FOR_RUN).words)
+
+    def may_change_torch(self, torch: Torch | None) -> bool:
+        return self.request.installs
+
+    def resolve_torch(self, facts: CommandFacts, runner: Runner) -> TorchResolution | None:
+        """Lock a stand-in for the project: provisional metadata must never reach the real lock."""
+        assert self._project is not None
+        workspace = find_workspace(self._project)
+        mirror = uv_lock.Mirror(runner.folder / "mirror", [self._project, workspace, self._cwd])
+        uv, cwd = [*self.program, "--project", str(mirror.of(self._project))], mirror.of(self._cwd)
+        venv = {"UV_PROJECT_ENVIRONMENT": str(self._venv(facts.environ))}
+        env = runner.environment() | venv
+        options = self._own.without(
+            "--project", "--directory", "--no-build-isolation", "--inexact", *_ONLY_FOR_RUN
+        )
+        if self._verb == "add":
+            add = [*uv, "add", "--no-sync", "--no-build-isolation"]
+            runner.capture([*add, *options.words], env, cwd)
+            options = grammars.UV_PROJECT.parse(
+                [*self.index_options.words, "--all-extras", "--all-groups"]
+            )
+        if not options.has("--frozen", "--locked"):
+            lock = [*uv, "lock", "--no-build-isolation"]
+            runner.capture([*lock, *options.only(*_SHAPES_THE_LOCK).words], env, cwd)
+        locked = uv_lock.read_packages(mirror.of(workspace) / "uv.lock")
+        versions = [package.version for package in locked if package.name == "torch"]
+        if not versions or (facts.torch and versions == [facts.torch.pin]):
+            return None
+        words = ["--frozen" if word == "--locked" else word for word in options.words]
+        others = {package.name for package in locked} - uv_lock.with_dependencies("torch", locked)
+        install = ["env", *(f"{name}={value}" for name, value in venv.items())]
+        install += [*uv, "sync", "--inexact", "--no-build-isolation", *words]
+        install += [f"--no-install-package={name}" for name in sorted(others)]
+        if len(versions) > 1:  # only uv knows which one is for this machine
+            return TorchResolution("", [], install, cwd)
+        pins = [f"{package.name}=={package.version}" for package in locked]
+        return TorchResolution(versions[0], pins, install, cwd)
+
+    def rebuild_command(
+        self, package: Distribution, source: Sequence[str] | None, facts: CommandFacts
+    ) -> Step | None:
+        if package.is_from_wheel_file:
+            return None
+        argv = (*self._build_command(facts, []), f"--reinstall-package={package.name}")
+        return Step(Action.BUILD, "rebuild", argv)

@@ -1,0 +1,179 @@
+"""What a source tree is, read without running any of it."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._core.errors import UserError
+from .._core.files import Table, files_in, read_start, read_toml
+from .._core.requirements import canonical_name, requirement_name
+from .._core.versions import Version, parse_version
+
+_IMPORTS_TORCH = re.compile(r"^\s*(?:import|from)\s+torch\b|import_module\(.torch", re.MULTILINE)
+_FINDS_TORCH = re.compile(r"find_package\s*\(\s*Torch\b", re.IGNORECASE)
+_FORCES_BUILD = re.compile(r"""['"](\w+_FORCE_BUILD)['"], *['"]FALSE['"]""")
+_IMPORTS = re.compile(r"^\s*(?:import|from)\s+([\w.]+)", re.MULTILINE)
+_ASSIGNS_VERSION = re.compile(r"""^__version__\b[^=\n]*= *['"](\d[^'"]*)['"]""", re.MULTILINE)
+_VERSION_FILES = ("version.txt", "VERSION", "VERSION.txt", "build_tools/VERSION.txt")
+_LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
+
+
+class Source(NamedTuple):
+    folder: Path
+    name: str
+    version: str
+    requires: tuple[str, ...]  # as far as the files say
+    extras: tuple[str, ...]
+    build_requires: tuple[str, ...]
+    backend: str
+    backend_path: tuple[str, ...]
+    imports: frozenset[str]  # by setup.py and its helpers
+    uses_torch: bool
+    has_cuda: bool
+    cuda_is_optional: bool
+    least_cmake: Version
+    runs_cmake: bool
+    download_switches: tuple[str, ...]  # variables that keep it from fetching a prebuilt wheel
+
+
+def read_source(folder: Path) -> Source:
+    pyproject = _pyproject(folder)
+    system, project = pyproject.get("build-system", {}), pyproject.get("project", {})
+    setup = read_start(folder / "setup.py")
+    given = _setup_arguments(setup)
+    scripts = "\n".join([setup, *_helpers(folder, setup)])
+    cmake = read_start(folder / "CMakeLists.txt")
+    declared = [*system.get("requires", ["setuptools>=40.8.0"]), *given.get("setup_requires", [])]
+    header = read_start(folder / "PKG-INFO").partition("\n\n")[0]
+    config = read_start(folder / "setup.cfg")
+
+    def field(name: str) -> str:
+        stated = re.search(rf"^{name}: *(.+)", header, re.MULTILINE | re.IGNORECASE)
+        configured = re.search(
+            rf"^\[metadata\][^\[]*?^{name} *= *([\w.+-]+)$", config, re.MULTILINE
+        )
+        found = (
+            stated and stated[1],
+            project.get(name),
+            given.get(name),
+            configured and configured[1],
+        )
+        return next((value.strip() for value in found if isinstance(value, str)), "")
+
+    requires, extras = _requirements(folder, header, project, given)
+    is_project = bool(setup or pyproject or cmake) or any(folder.glob("[Mm]akefile*"))
+    least_cmake = re.search(r"cmake_minimum_required\s*\(\s*VERSION\s+([\d.]+)", cmake, re.I)
+    return Source(
+        folder=folder,
+        name=canonical_name(field("name")),
+        version=field("version"),
+        requires=tuple(requires),
+        extras=tuple(extras),
+        build_requires=tuple(map(str, declared)),
+        backend=system.get("build-backend", _LEGACY_BACKEND),
+        backend_path=tuple(str(folder / entry) for entry in system.get("backend-path", [])),
+        imports=frozenset(name.partition(".")[0] for name in _IMPORTS.findall(scripts)),
+        uses_torch=bool(
+            "torch" in map(requirement_name, map(str, declared))
+            or _IMPORTS_TORCH.search(scripts)
+            or _FINDS_TORCH.search(cmake)
+        ),
+        has_cuda="CUDAExtension" in scripts
+        or (is_project and any(path.suffix == ".cu" for path in files_in(folder, 10_000))),
+        cuda_is_optional="CppExtension" in scripts or "CUDAExtension" not in scripts,
+        least_cmake=parse_version(least_cmake[1]) if least_cmake else (),
+        download_switches=tuple(_FORCES_BUILD.findall(setup)),
+        runs_cmake=re.search(r"""\[\s*['"]cmake['"]""", scripts) is not None,
+    )
+
+
+def release_number(source: Source) -> str:
+    """The source's version, also where only its setup.py would work that out; else empty."""
+    if source.version:
+        return source.version
+    for name in _VERSION_FILES:
+        words = read_start(source.folder / name, 100).split()
+        if words and words[0][0].isdigit():
+            return words[0]
+    package = source.name.replace("-", "_")
+    for parent in (source.folder / package, source.folder / "src" / package, source.folder):
+        for name in ("__init__.py", "version.py"):
+            assigned = _ASSIGNS_VERSION.search(read_start(parent / name))
+            if assigned:
+                return assigned[1]
+    return ""
+
+
+def _pyproject(folder: Path) -> Table:
+    try:
+        content = read_toml(folder / "pyproject.toml")
+    except UserError:
+        return {}  # absent, or for the installer to complain of
+    return {key: value for key, value in content.items() if isinstance(value, dict)}
+
+
+def _helpers(folder: Path, setup: str) -> Iterator[str]:
+    """The project's build modules that setup.py imports; not its package, which may use torch."""
+    for name in _IMPORTS.findall(setup):
+        path = folder.joinpath(*name.strip(".").split("."))
+        for text in (
+            read_start(path.with_name(path.name + ".py")),
+            read_start(path / "__init__.py"),
+        ):
+            if "cpp_extension" in text:
+                yield text
+
+
+def _setup_arguments(text: str) -> dict[str, Any]:
+    """The literal keyword arguments of setup(), also where a variable holds them."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return {}
+    assigned = {
+        target.id: node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+    arguments = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("setup"):
+            for keyword in node.keywords:
+                value = assigned.get(getattr(keyword.value, "id", ""), keyword.value)
+                try:
+                    arguments[keyword.arg or ""] = ast.literal_eval(value)
+                except (ValueError, TypeError):
+                    continue
+    for key in ("setup_requires", "install_requires"):
+        if isinstance(arguments.get(key), str):
+            arguments[key] = arguments[key].split("\n")
+    return arguments
+
+
+def _requirements(
+    folder: Path, header: str, project: Table, given: Table
+) -> tuple[list[str], list[str]]:
+    stated = re.findall(r"^Requires-Dist: *(.+)", header, re.MULTILINE)
+    if stated:
+        return stated, re.findall(r"^Provides-Extra: *(.+)", header, re.MULTILINE)
+    listed = [
+        read_start(path).partition("\n[")[0] for path in folder.glob("*.egg-info/requires.txt")
+    ]
+    from_egg = [line for line in "".join(listed[:1]).split("\n") if line[:1].isalnum()]
+    requires = list(project.get("dependencies") or given.get("install_requires") or from_egg)
+    extras = project.get("optional-dependencies") or given.get("extras_require") or {}
+    for extra, items in extras.items():
+        for item in [items] if isinstance(items, str) else items:
+            requirement, _, marker = item.partition(";")
+            condition = f"({marker}) and " if marker else ""
+            requires.append(f'{requirement} ; {condition}extra == "{extra}"')
+    return [line for line in requires if line.strip()], list(extras)

@@ -1,0 +1,173 @@
+"""All that decides one package's build. Its wheel's key, stamp and record derive from it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from .. import __version__
+from .._compile.jobs import Jobs
+from .._core.archs import Arch
+from .._core.data import load_table
+from .._core.files import Table
+from .._core.process import Environ, is_on
+from .._core.settings import Settings
+from .._core.storage import digest
+from .._frontends.request import Request
+from .._runtime.protocol import ShimSettings
+from .._toolchain.identity import ToolchainIdentity
+from .._toolchain.variables import Variable
+from .._toolchain.view import View
+from . import archs
+from .placeholders import fill_placeholders
+from .prebuilt_wheel import why_no_download
+from .subjects import Subject, Subjects
+
+_ASKS_FOR_CPU = ("FORCE_CPU", "FORCE_ONLY_CPU", "*_FORCE_NO_CUDA")
+# A setup.py can read any variable, so only those known not to matter are left out of the key.
+_IRRELEVANT = (
+    r"(SSH|XDG|DBUS|SLURM|SLURMD|SRUN|SBATCH|SALLOC|PBS|PMIX?|LMOD|MODULES|PIP|UV|CUDABUILD|TMUX"
+    r"|LC|VSCODE|PYTEST|HYPOTHESIS|BASH_FUNC|KRB5|GIT_CONFIG|CONDA_PREFIX|OMPI_MCA|I_MPI_HYDRA)_.*"
+    r"|(__LMOD|_ModuleTable|__MODULES|_LMFILES|VIRTUAL_ENV|_OLD_VIRTUAL|HIST|LESS|TERM|PS\d).*"
+    r"|_|PWD|OLDPWD|SHLVL|HOME|USER|LOGNAME|MAIL|HOSTNAME|HOST|SHELL|DISPLAY|TMPDIR|TMP|TEMP|TMUX"
+    r"|STY|WINDOW|WINDOWID|COLUMNS|LINES|COLORTERM|LS_COLORS|EDITOR|VISUAL|PAGER|MANPATH|INFOPATH"
+    r"|XAUTHORITY|ENVIRONMENT|MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|PROMPT_COMMAND"
+    r"|\w+_N_WORKERS"
+    r"|CONDA_(DEFAULT_ENV|PROMPT_MODIFIER|SHLVL)|GPU_DEVICE_ORDINAL|CUDA_VISIBLE_DEVICES"
+    r"|(?i:(https?|ftp|all|no)_proxy)"
+)
+
+
+class BuildInputs(NamedTuple):
+    """What the builds of all packages of one command have in common."""
+
+    view: View
+    environ: Environ
+    request: Request
+    settings: Settings
+    jobs: Jobs
+    shim: ShimSettings
+    gpus_in_sight: tuple[Arch, ...]
+    wheel_site: str  # the site-packages that the wheels will lie in; empty if that is not known
+
+
+class BuildSpec(NamedTuple):
+    name: str
+    source: str  # a digest; empty for a working tree, whose wheel is not cached
+    toolchain: ToolchainIdentity
+    uses_torch: bool
+    isolated: bool
+    requirements: Sequence[str]
+    variables: Mapping[str, str]  # ours, for this package
+    switches: Mapping[str, str]  # the user's, that say what to build; a rebuild repeats them
+    environment: Mapping[str, str]  # every variable that may matter
+    rewriting: Table  # what the shims change in a command line
+    host_flags: str
+    is_relocatable: bool
+    gpus_in_sight: tuple[Arch, ...]
+    gpus_are_hidden: bool
+
+    @property
+    def wheel_key(self) -> str | None:
+        facts = {
+            "cudabuild": [__version__, self.rewriting, self.host_flags],
+            "source": self.source,
+            "relocatable": self.is_relocatable,
+            **self.toolchain.to_json(),
+            "archs": [self.toolchain.archs, self.gpus_in_sight],
+            "gpus_hidden": self.gpus_are_hidden,
+            "environment": self.environment,
+        }
+        return digest(facts) if self.source else None
+
+    def to_stamp(self) -> Table:
+        return {"format": 1, **self.toolchain.to_stamp(self.uses_torch), "variables": self.switches}
+
+    def to_json(self) -> Table:
+        """Give it for the record, with only a digest of the environment, which may hold secrets."""
+        return {
+            **self._asdict(),
+            "toolchain": {**self.toolchain.to_json(), **self.toolchain.to_stamp(self.uses_torch)},
+            "environment": digest(self.environment),
+            "gpus_in_sight": list(map(str, self.gpus_in_sight)),
+            "wheel_key": self.wheel_key,
+        }
+
+
+def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: bool) -> BuildSpec:
+    """`source`: the digest of its tree. `must_compile`: its prebuilt wheel has failed."""
+    chosen = package_variables(subject, inputs, must_compile)
+    variables = {name: variable.value for name, variable in chosen.items()}
+    environ, identity = {**inputs.environ, **variables}, inputs.view.identity
+    patterns = subject.recipe.compiles_when if subject.recipe else ()
+    return BuildSpec(
+        name=subject.name,
+        source=source,
+        toolchain=identity,
+        uses_torch=subject.uses_torch,
+        isolated=not (subject.uses_torch or inputs.request.is_unisolated(subject.name)),
+        requirements=build_requirements(subject),
+        variables=variables,
+        switches={
+            name: value
+            for name, value in inputs.environ.items()
+            if any(fnmatchcase(name, pattern) for pattern in patterns)
+        },
+        environment={
+            name: identity.portable(value.replace(str(inputs.view.folder), "<view>"))
+            for name, value in environ.items()
+            if not re.fullmatch(_IRRELEVANT, name)
+        },
+        rewriting={
+            "std": inputs.shim.std,
+            "narrow": inputs.shim.narrow,
+            "interpreter_cflags": inputs.shim.interpreter_cflags,
+        },
+        host_flags=inputs.settings.host_flags,
+        is_relocatable=bool(inputs.wheel_site),
+        gpus_in_sight=inputs.gpus_in_sight,
+        gpus_are_hidden=environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"),
+    )
+
+
+def package_variables(
+    subject: Subject, inputs: BuildInputs, must_compile: bool = False
+) -> dict[str, Variable]:
+    """Give what one package gets beyond the toolchain. A variable that the user set wins."""
+    toolchain, environ, recipe = inputs.view.toolchain, inputs.environ, subject.recipe
+    torch = toolchain.torch
+    if toolchain.cuda is None or (subject.uses_torch and torch and not torch.cuda):
+        return {}
+    found = {}
+    asks_for_cpu = any(is_on(name, environ) for name in _ASKS_FOR_CPU)
+    if subject.uses_torch and "cuda" in subject.needs and not asks_for_cpu:
+        found["FORCE_CUDA"] = Variable("1", "with no GPU in sight, many build for the CPU only")
+    if subject.source and not (recipe and recipe.prebuilt):
+        unvetted = Variable("TRUE", "nothing says that its prebuilt wheel fits this machine")
+        found |= dict.fromkeys(subject.source.download_switches, unvetted)
+    if recipe:
+        jobs = inputs.jobs.safe_count(Subjects([subject]).compile_memory)
+        for name, value in fill_placeholders(recipe.variables, inputs.view, jobs).items():
+            found[name] = Variable(value, f"the recipe for {recipe.name}")
+        found |= archs.variables(recipe, toolchain, inputs.settings.narrow_archs)
+    if recipe and recipe.prebuilt:
+        objection = why_no_download(recipe, torch, inputs.request.is_offline)
+        if must_compile or objection:
+            reason = f"no prebuilt wheel: {'its download failed' if must_compile else objection}"
+            found[recipe.prebuilt["force"]] = Variable("TRUE", reason)
+    found = {name: variable for name, variable in found.items() if not environ.get(name)}
+    return found | (archs.torch_variable(recipe, toolchain) if recipe else {})
+
+
+def build_requirements(subject: Subject) -> list[str]:
+    """Give the declared ones, the recipe's, and those that setup.py imports undeclared."""
+    source = subject.source
+    declared = list(source.build_requires) if source else []
+    if not subject.uses_torch:
+        return declared
+    known = load_table("compatibility")["undeclared"]
+    imported = [known[name] for name in sorted(source.imports) if name in known] if source else []
+    from_recipe = subject.recipe.build_requires if subject.recipe else ()
+    return list(dict.fromkeys([*declared, *from_recipe, *imported]))

@@ -1,1 +1,0 @@
-"""Turn a toolchain and a command into variables and steps."""

@@ -1,1 +1,0 @@
-"""Choose one toolchain from what the survey found, with the reason for each choice."""

@@ -1,1 +1,0 @@
-"""The same build as a Slurm job."""

@@ -1,1 +1,0 @@
-"""Read the machine: environment, modules, target Python, Slurm. Nothing is chosen here."""

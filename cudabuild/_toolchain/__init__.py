@@ -1,0 +1,1 @@
+"""Search for a toolchain, choose one, and give it an identity and a view."""
