@@ -148,7 +148,7 @@ def one_file(options: argparse.Namespace) -> dict:
 def remote(options: argparse.Namespace) -> dict:
     """Empty C files in a two-node job on the tests' private Slurm, which needs root."""
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
-    from cluster import Cluster
+    from support.slurm import Cluster
 
     tree = options.work / "remote"
     tree.mkdir(exist_ok=True)

@@ -42,13 +42,13 @@ class Cluster(NamedTuple):
         return [node for node in self.nodes if node.partition in wanted]
 
 
-def survey_cluster(environ: Environ) -> Cluster | None:
+def survey_cluster(environ: Environ, timeout: int = 0) -> Cluster | None:
     sinfo = which("sinfo", environ)
     if sinfo is None:
         return None
     plain = {name: value for name, value in environ.items() if not name.startswith("SINFO_")}
     question = [str(sinfo), "-h", "-e", "-o", "%P|%G|%f|%c|%m|%l"]
-    result = run_and_capture(question, plain, _SECONDS_FOR_SINFO)
+    result = run_and_capture(question, plain, timeout or _SECONDS_FOR_SINFO)
     if result.status not in (0, TIMED_OUT) and "contact slurm controller" not in result.stderr:
         return None  # installed, but not part of a cluster
     rows = [line.strip().split("|") for line in result.stdout.splitlines()]

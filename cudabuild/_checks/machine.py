@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._batch.allocation import temporary_folder
 from .._batch.cluster import Cluster
 from .._batch.fixes import with_memory
 from .._core.config import home
@@ -16,7 +17,7 @@ from .._core.fix import Fix
 from .._core.process import Environ
 from .._core.settings import Settings
 from .._core.versions import GIB, Version, format_size, format_version, parse_version
-from .._host.machine import Limit, temporary_folder
+from .._host.machine import Limit
 from .._package.subjects import Subjects
 from .._toolchain.model import Component
 from .fixes import Fixes

@@ -66,6 +66,9 @@ class Settings:
         "DIR",
     )
     partition: str = _setting("text", "", "the Slurm partition whose GPUs to build for", "NAME")
+    slurm_timeout: int = _setting(
+        "count", 0, "how long to wait for Slurm's controller (default: under one)", "SECONDS"
+    )
     gpu_names: Mapping[str, tuple[str, ...]] = _setting(
         "names", {}, "the architecture of a GPU name in Slurm", "NAME=ARCH"
     )

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence, Set
 from pathlib import Path
 
+from .._batch.allocation import temporary_folder
 from .._compile.service import CompileOptions, CompileService
 from .._core import supervise
 from .._core.files import Table
@@ -20,7 +21,7 @@ from .._core.process import Environ
 from .._diagnose.record import BuildRecord
 from .._frontends.protocol import Step
 from .._frontends.request import Activity
-from .._host.machine import is_local_disk, temporary_folder
+from .._host.machine import is_local_disk
 from .._package.build_environment import hook_variables
 from .._package.hook_service import HookService, PackageBlocked
 from .._package.recipes import Recipe

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._batch.allocation import job_cores, job_memory
 from .._batch.cluster import Cluster, survey_cluster
 from .._batch.gpus import cluster_gpus
 from .._checks.fixes import Fixes
@@ -142,7 +143,8 @@ def survey(call: Call, discovered: Sequence[Subject] = (), tried: Sequence[str] 
     loaded = () if are_stale else modules.list_loaded(environ, call.storage)
     python = _find_target(call)
     torch = find_torch(python, call.storage) if python else None
-    machine, cluster = survey_machine(environ), survey_cluster(environ)
+    machine = survey_machine(environ, job_cores(environ), job_memory(environ))
+    cluster = survey_cluster(environ, settings.slurm_timeout)
     finder = SubjectFinder(Recipes(call.config.data_dirs), request, torch, environ)
     subjects = Subjects(
         [*finder.of_command(python), *discovered, *finder.of_operands(call.operands)]

@@ -22,6 +22,7 @@ from .._host.python import TargetPython
 from .._host.torch import Torch
 from .options import Options
 
+NO_ISOLATION = "--no-build-isolation"
 SLOW_SECONDS = 4 * 3600
 NO_TORCH = 'torch ; sys_platform == "none"'  # as an override, it makes uv install none
 _FIRST_PIP_TO_RESOLVE_WITHOUT_DOWNLOADS = (25, 3)

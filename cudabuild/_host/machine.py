@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from .._core.archs import Arch, parse_archs
 from .._core.files import read_start
-from .._core.log import logging_errors
 from .._core.process import Environ, run_and_capture, which
-from .._core.versions import Version, parse_size, parse_version
+from .._core.versions import Version, parse_version
 
-_log = logging.getLogger(__name__)
 _NETWORK_OR_MEMORY = re.compile(r"nfs|lustre|gpfs|beegfs|ceph|cifs|smb|panfs|weka|fuse|tmpfs|dvs")
 
 
@@ -32,12 +29,17 @@ class Machine(NamedTuple):
     driver: Version
 
 
-def survey_machine(environ: Environ, root: Path = Path("/")) -> Machine:
-    cores = [Limit(len(os.sched_getaffinity(0)), "this machine"), *_cgroup_cores(root)]
-    cores += _scheduler_cores(environ)
+def survey_machine(
+    environ: Environ,
+    job_cores: Iterable[Limit] = (),
+    job_memory: Iterable[Limit] = (),
+    root: Path = Path("/"),
+) -> Machine:
+    """Give the least of what the hardware, the cgroup and the batch job allow."""
+    cores = [Limit(len(os.sched_getaffinity(0)), "this machine"), *_cgroup_cores(root), *job_cores]
     free = re.search(r"MemAvailable:\s*(\d+)", read_start(root / "proc/meminfo"))
     memory = [Limit(int(free[1]) << 10 if free else 1 << 40, "this machine")]
-    memory += [*_cgroup_memory(root), *_slurm_memory(environ)]
+    memory += [*_cgroup_memory(root), *job_memory]
     return Machine(min(cores), min(memory), *_gpus(environ))
 
 
@@ -67,26 +69,6 @@ def _cgroup_cores(root: Path) -> Iterator[Limit]:
             yield Limit(math.ceil(int(words[0]) / int(words[1])), "the cgroup")
 
 
-def _scheduler_cores(environ: Environ) -> list[Limit]:
-    names = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE")
-    for name in (*names, "NCPUS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC"):
-        count = parse_version(environ.get(name, ""))
-        if count and count[0]:
-            return [Limit(count[0], name)]
-    return []
-
-
-def _slurm_memory(environ: Environ) -> Iterator[Limit]:
-    held = parse_version(
-        environ.get("SLURM_CPUS_ON_NODE") or environ.get("SLURM_CPUS_PER_TASK", "")
-    )
-    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", held[0] if held else 1)):
-        with logging_errors(_log, f"reading {name}", ValueError):
-            size = parse_size(environ.get(name) or "0", default_unit="M")
-            if size:  # --mem=0 means the whole node
-                yield Limit(size * count, name)
-
-
 def _gpus(environ: Environ) -> tuple[tuple[Arch, ...], Version]:
     module = re.search(r"\d{3}\.\d+(\.\d+)?", read_start(Path("/proc/driver/nvidia/version")))
     driver = parse_version(module[0]) if module else ()
@@ -99,13 +81,6 @@ def _gpus(environ: Environ) -> tuple[tuple[Arch, ...], Version]:
     )
     archs = parse_archs(" ".join(capability for capability, _ in rows))
     return archs, parse_version(rows[0][1]) if rows else driver
-
-
-def temporary_folder(environ: Environ) -> Path:
-    """The user's choice, else the job's local scratch, else /tmp."""
-    names = ("TMPDIR", "SLURM_TMPDIR", "LOCAL_SCRATCH", "PBS_JOBFS")
-    folders = [environ.get(name, "") for name in names]
-    return Path(next(filter(os.path.isdir, folders), "/tmp")).resolve()
 
 
 def is_local_disk(folder: Path) -> bool:

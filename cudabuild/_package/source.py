@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import logging
 import re
 import warnings
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ from typing import Any, NamedTuple
 
 from .._core.errors import UserError
 from .._core.files import Table, files_in, read_start, read_toml
+from .._core.log import logging_errors
 from .._core.requirements import canonical_name, requirement_name
 from .._core.versions import Version, parse_version
 
+_log = logging.getLogger(__name__)
 _IMPORTS_TORCH = re.compile(r"^\s*(?:import|from)\s+torch\b|import_module\(.torch", re.MULTILINE)
 _FINDS_TORCH = re.compile(r"find_package\s*\(\s*Torch\b", re.IGNORECASE)
 _FORCES_BUILD = re.compile(r"""['"](\w+_FORCE_BUILD)['"], *['"]FALSE['"]""")
@@ -49,23 +52,14 @@ def read_source(folder: Path) -> Source:
     scripts = "\n".join([setup, *_helpers(folder, setup)])
     cmake = read_start(folder / "CMakeLists.txt")
     declared = [*system.get("requires", ["setuptools>=40.8.0"]), *given.get("setup_requires", [])]
-    header = read_start(folder / "PKG-INFO").partition("\n\n")[0]
-    config = read_start(folder / "setup.cfg")
+    stated = _core_metadata(folder)
+    configured = _setup_cfg_metadata(folder)
 
     def field(name: str) -> str:
-        stated = re.search(rf"^{name}: *(.+)", header, re.MULTILINE | re.IGNORECASE)
-        configured = re.search(
-            rf"^\[metadata\][^\[]*?^{name} *= *([\w.+-]+)$", config, re.MULTILINE
-        )
-        found = (
-            stated and stated[1],
-            project.get(name),
-            given.get(name),
-            configured and configured[1],
-        )
+        found = (stated.get(name), project.get(name), given.get(name), configured.get(name))
         return next((value.strip() for value in found if isinstance(value, str)), "")
 
-    requires, extras = _requirements(folder, header, project, given)
+    requires, extras = _requirements(folder, stated, project, given)
     is_project = bool(setup or pyproject or cmake) or any(folder.glob("[Mm]akefile*"))
     least_cmake = re.search(r"cmake_minimum_required\s*\(\s*VERSION\s+([\d.]+)", cmake, re.I)
     return Source(
@@ -112,9 +106,34 @@ def release_number(source: Source) -> str:
 def _pyproject(folder: Path) -> Table:
     try:
         content = read_toml(folder / "pyproject.toml")
-    except UserError:
-        return {}  # absent, or for the installer to complain of
+    except UserError as error:  # absent, or for the installer to complain of
+        _log.debug("no usable pyproject.toml: %s", error.cause)
+        return {}
     return {key: value for key, value in content.items() if isinstance(value, dict)}
+
+
+def _core_metadata(folder: Path) -> Table:
+    """Give the fields of an sdist's PKG-INFO."""
+    text = read_start(folder / "PKG-INFO")
+    if not text:
+        return {}
+    from packaging.metadata import parse_email
+
+    return dict(parse_email(text)[0])
+
+
+def _setup_cfg_metadata(folder: Path) -> dict[str, str]:
+    """Give the literal values of [metadata]: not `attr:` or `file:`, which setuptools works out."""
+    text = read_start(folder / "setup.cfg")
+    if not text:
+        return {}
+    import configparser
+
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    with logging_errors(_log, "reading setup.cfg", configparser.Error):
+        parser.read_string(text)
+        return {key: value for key, value in parser.items("metadata") if ":" not in value}
+    return {}
 
 
 def _helpers(folder: Path, setup: str) -> Iterator[str]:
@@ -135,7 +154,8 @@ def _setup_arguments(text: str) -> dict[str, Any]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError) as error:
+        _log.debug("setup.py is not for this Python to read: %s", error)
         return {}
     assigned = {
         target.id: node.value
@@ -160,11 +180,10 @@ def _setup_arguments(text: str) -> dict[str, Any]:
 
 
 def _requirements(
-    folder: Path, header: str, project: Table, given: Table
+    folder: Path, stated: Table, project: Table, given: Table
 ) -> tuple[list[str], list[str]]:
-    stated = re.findall(r"^Requires-Dist: *(.+)", header, re.MULTILINE)
-    if stated:
-        return stated, re.findall(r"^Provides-Extra: *(.+)", header, re.MULTILINE)
+    if "requires_dist" in stated:
+        return stated["requires_dist"], stated.get("provides_extra", [])
     listed = [
         read_start(path).partition("\n[")[0] for path in folder.glob("*.egg-info/requires.txt")
     ]

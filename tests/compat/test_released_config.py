@@ -3,10 +3,10 @@
 import re
 import shutil
 
-from releases import Installation, current, each_release, released, source_of
-from tools import write
-
 import cudabuild
+
+from support.releases import Installation, current, each_release, released, source_of
+from support.tools import write
 
 SIGNATURES = r"""format = 1
 

@@ -7,10 +7,18 @@ import subprocess
 import sys
 
 import pytest
-from releases import REPOSITORY, current, each_release, released, shape_differences, source_of
-from tools import nccl, write
 
 import cudabuild
+
+from support.releases import (
+    REPOSITORY,
+    current,
+    each_release,
+    released,
+    shape_differences,
+    source_of,
+)
+from support.tools import nccl, write
 
 # What to put after a command's options so that it does something, quickly.
 OPERANDS = {"": ["true"], "run": ["true"], "submit": ["true"], "explain": ["build.log"]}

@@ -9,9 +9,9 @@ import sys
 import zipfile
 
 import pytest
-import tools
-from conftest import Shell
-from releases import (
+
+from support import tools
+from support.releases import (
     RELEASES,
     Installation,
     current,
@@ -19,7 +19,8 @@ from releases import (
     released,
     shape_differences,
 )
-from tools import write
+from support.shell import Shell
+from support.tools import write
 
 RECIPE = """format = 1
 name = "my-kernels"

@@ -2,10 +2,10 @@
 
 import time
 
-import tools
-from conftest import gpu_code
-from releases import current, each_release, released
-from tools import write
+from support import tools
+from support.releases import current, each_release, released
+from support.shell import gpu_code
+from support.tools import write
 
 STANDARD = "static_assert(__cplusplus >= 202002L);\n"
 

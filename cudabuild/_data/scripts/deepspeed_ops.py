@@ -48,6 +48,7 @@ def is_asked_for(builder: Any) -> bool:
 
 sys.path[0] = os.getcwd()
 sys.dont_write_bytecode = True
+importlib.import_module("setuptools")  # as setup.py does: it supplies distutils from Python 3.12 on
 builders = importlib.import_module("op_builder.all_ops").ALL_OPS
 parts = [describe(name, builder) for name, builder in builders.items() if is_asked_for(builder)]
 print("\n" + json.dumps(parts))

@@ -21,6 +21,7 @@ from ..._core.fix import Fix
 from ..._core.process import Environ, path_entries
 from ..._core.settings import Settings
 from ..._core.versions import GIB, parse_version
+from ..._frontends.installer import NO_ISOLATION
 from ..._frontends.request import Request
 from ..._host.machine import Machine
 from ..._toolchain.choose_compilers import least_gcc
@@ -241,7 +242,7 @@ def _build_requirement(failure: Failure) -> Fix | None:
     if requirement is None or failure.toolchain.python is None:
         return None
     fix = failure.fixes.installer.install_fix(requirement)
-    return fix.with_note("an isolated build sees it only with --no-build-isolation")
+    return fix.with_note(f"an isolated build sees it only with {NO_ISOLATION}")
 
 
 def _tool(failure: Failure) -> Fix | None:

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ..._batch.allocation import temporary_folder
 from ..._core.archs import Arch, format_archs, uncovered
 from ..._core.finding import ERROR, WARNING, Finding, Severity
 from ..._core.fix import Fix
 from ..._host.elf import SharedLibrary
-from ..._host.machine import temporary_folder
 from ..._runtime.rewrite.programs import is_view
 from ..._toolchain.model import Toolchain
 from .surroundings import Surroundings

@@ -1,0 +1,52 @@
+"""The cores, memory and scratch that a batch job's variables grant: Slurm's, PBS's or LSF's."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from .._core.log import logging_errors
+from .._core.process import Environ
+from .._core.versions import parse_size, parse_version
+from .._host.machine import Limit
+
+_log = logging.getLogger(__name__)
+_CORE_VARIABLES = (
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "SLURM_JOB_CPUS_PER_NODE",
+    "NCPUS",
+    "PBS_NUM_PPN",
+    "LSB_DJOB_NUMPROC",
+)
+_SCRATCH_VARIABLES = ("SLURM_TMPDIR", "LOCAL_SCRATCH", "PBS_JOBFS")
+
+
+def job_cores(environ: Environ) -> list[Limit]:
+    for name in _CORE_VARIABLES:
+        if count := _leading_number(environ.get(name, "")):
+            return [Limit(count, name)]
+    return []
+
+
+def job_memory(environ: Environ) -> Iterator[Limit]:
+    held = environ.get("SLURM_CPUS_ON_NODE") or environ.get("SLURM_CPUS_PER_TASK", "")
+    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", _leading_number(held))):
+        with logging_errors(_log, f"reading {name}", ValueError):
+            size = parse_size(environ.get(name) or "0", default_unit="M")
+            if size:  # --mem=0 means the whole node
+                yield Limit(size * max(count, 1), name)
+
+
+def temporary_folder(environ: Environ) -> Path:
+    """Give the user's choice, else the job's local scratch, else /tmp."""
+    folders = [environ.get(name, "") for name in ("TMPDIR", *_SCRATCH_VARIABLES)]
+    return Path(next(filter(os.path.isdir, folders), "/tmp")).resolve()
+
+
+def _leading_number(text: str) -> int:
+    """Read 72 from "72(x2),36", and 0 from what holds no number."""
+    numbers = parse_version(text)
+    return numbers[0] if numbers else 0

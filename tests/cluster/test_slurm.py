@@ -1,0 +1,209 @@
+"""Against a real, private Slurm."""
+
+import functools
+import http.server
+import signal
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import tools
+from support.shell import CUDABUILD, gpu_code, printed_fix
+from support.slurm import Cluster
+from support.tools import write
+
+pytestmark = pytest.mark.xdist_group("slurm")
+FILES = 8
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:  # short, for its sockets' sake
+        running = Cluster(Path(folder))
+        yield running
+        running.stop()
+
+
+@pytest.fixture
+def login(shell, cluster):
+    shell.with_toolkit().venv()
+    shell.env["SLURM_CONF"] = cluster.env["SLURM_CONF"]
+    shell.env["PATH"] = f"{cluster.commands(shell.folder / 'slurm')}:{shell.env['PATH']}"
+    return shell
+
+
+@pytest.fixture
+def web(shell):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=shell.folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_architectures_come_from_gres(login):
+    assert login.json("env")["archs"] == ["8.0", "9.0"]
+    assert login.json("env", SLURM_JOB_ID=1, SLURM_JOB_PARTITION="hopper")["archs"] == [
+        "8.0",
+        "9.0",
+    ]
+    assert login.json("env", "--partition", "hopper")["archs"] == ["9.0"]
+    assert "did you mean hopper" in login.refusal("env", "--partition", "hoper")
+
+
+def test_a_controller_that_hangs_narrows_nothing(login, cluster):
+    cluster.daemons["slurmctld"].send_signal(signal.SIGSTOP)
+    try:
+        result = login.json("env", "--slurm-timeout=1")
+    finally:
+        cluster.daemons["slurmctld"].send_signal(signal.SIGCONT)
+    assert result["findings"][0]["code"] == "slurm-silent" and len(result["archs"]) == 6
+
+
+def test_a_login_node_is_spared(login):
+    write(login.folder / "a.cu")
+    write(
+        login.folder / "Makefile",
+        "all:\n\t@nice; echo $$MAX_JOBS; nvcc -c a.cu -Xcompiler -march=native\n",
+    )
+    done = login.cudabuild("--login-jobs=1", "make")
+    assert int(done.stdout.split()[0]) >= 10 and done.stdout.split()[1] == "1"
+    assert "cudabuild submit make" in done.stderr and "[march-native]" in done.stderr
+    assert "cudabuild submit make" in login.refusal(
+        "make", status=1, CUDABUILD_LOGIN_BUILDS="refuse"
+    )
+
+
+def run_as_job(login, fix):
+    """Paste a fix that submits, and give the job's output."""
+    return login.paste(fix.replace(" submit ", " submit --wait ", 1)).stdout
+
+
+def test_a_fix_that_moves_the_build_to_a_node_works(login):
+    write(login.folder / "a.cu")
+    write(login.folder / "Makefile", "all:\n\t@nvcc -c a.cu -Xcompiler -march=native; echo built\n")
+    said = login.refusal("--login-builds=refuse", "make", status=1)
+    assert "built\n" in run_as_job(login, printed_fix(said, "login-node"))
+    said = login.cudabuild("--partition=hopper", "make").stderr
+    in_job = run_as_job(login, printed_fix(said, "march-native"))
+    assert "built\n" in in_job and "[march-native]" not in in_job
+
+
+def test_a_fix_gets_more_memory_than_the_job_has(login):
+    doctor = [CUDABUILD, "doctor", "flash-attn"]
+    small = ["salloc", "--mem=1000", "--partition=hopper"]
+    fix = printed_fix(login.run(*small, *doctor, status=1).stdout, "low-memory")
+    said = login.run(*small, "bash", "-c", fix, status=None).stdout
+    assert "flash-attn" in fix and "archs" in said and "[low-memory]" not in said
+
+
+def test_a_fix_gets_a_gpu(login):
+    script = 'test -n "$SLURM_GPUS_ON_NODE" || { echo No GPUs found; exit 1; }'
+    write(login.folder / "Makefile", f"all:\n\t@{script.replace('$', '$$')}\n")
+    assert login.mend("no-gpu-at-build", "make").startswith("srun --gres=gpu:1 ")
+
+
+def test_a_job_with_no_network_installs_and_imports(login, web):
+    """An sdist by its address, and a git repository with a submodule; all three over HTTP."""
+    login.sdist("ordinary")
+    kernel = write(
+        login.folder / "kernel/kernel.cu", (tools.TESTS / "packages/tiny/kernel.cu").read_text()
+    ).parent
+    tiny = tools.copy("packages/tiny", login.folder)
+    write(tiny / "kernel.cu", '#include "sub/kernel.cu"\n')
+    login.repository(kernel)
+    login.run("git", "update-server-info", cwd=kernel)
+    login.run("git", "init", "-q", cwd=tiny)
+    login.run("git", "submodule", "add", "-q", f"{web}/kernel/.git", "sub", cwd=tiny)
+    login.repository(tiny)
+    login.run("git", "update-server-info", cwd=tiny)
+    write(login.folder / "r.txt", f"ordinary @ {web}/wheelhouse/ordinary-1.0.tar.gz\n")
+    install = ["pip", "install", f"git+{web}/tiny/.git", "-r", "r.txt"]
+    done = login.cudabuild("submit", "--wait", *install)
+    assert "Successfully installed" in done.stdout
+    assert (
+        login.run("python", "-c", "import tiny, ordinary; print(tiny.cuda)", cwd="/").stdout
+        == "13000\n"
+    )
+    assert gpu_code(next(login.site.glob("tiny*.so"))) == {"sm_80", "sm_90"}
+    probe = f"import urllib.request as r; r.urlopen('{web}')"
+    assert (
+        "Connection refused"
+        in login.cudabuild("submit", "--wait", "python", "-c", probe, status=1).stdout
+    )
+
+
+def test_the_script_keeps_text_as_text_and_the_status_comes_back(login):
+    odd = "a'b\n#SBATCH $(touch pwned) `x`"
+    done = login.cudabuild("submit", "--wait", "sh", "-c", 'printf %s "$0"; exit 5', odd, status=5)
+    assert done.stdout.endswith(odd) and not (login.folder / "pwned").exists()
+    script = login.cudabuild(
+        "submit", "--print", "--account=a b", "pip", "install", "flash-attn"
+    ).stdout
+    for line in ("--cpus-per-task=1", "--mem=8000M", "--time=30", '--account="a b"'):
+        assert f"#SBATCH {line}\n" in script
+    assert "one line" in login.refusal("submit", "--print", "--account=a\nb", "make")
+
+
+def many_files(shell):
+    tree = tools.copy("packages/tiny", shell.folder)
+    for number in range(FILES):
+        write(tree / f"more{number}.cu", f"__global__ void more{number}() {{}}\n")
+    write(
+        tree / "setup.py",
+        (tree / "setup.py")
+        .read_text()
+        .replace('"kernel.cu"', f'"kernel.cu", *(f"more{{n}}.cu" for n in range({FILES}))'),
+    )
+    return [CUDABUILD, "submit", "--wait", "--nodes=2", "pip", "install", shell.repository(tree)]
+
+
+def worker_compiles(cluster):
+    for process in cluster.processes():
+        try:
+            if (
+                process.cmdline()[-1:] == ["worker"]
+                and "python" in process.name()
+                and process.children()
+            ):
+                return process
+        except psutil.Error:
+            continue
+    return None
+
+
+def test_compiles_run_on_both_nodes(login):
+    login.run(*many_files(login))
+    record = login.record()
+    assert record["compiled"] == FILES + 2 and 0 < len(record["remote"]["n2"]) < record["compiled"]
+    login.run("python", "-c", "import tiny", cwd="/")
+
+
+def test_cancelling_leaves_nothing_behind(login, cluster):
+    build = login.start(*many_files(login))
+    cluster.wait_until(lambda: worker_compiles(cluster))
+    cluster.ask("scancel", "--name=cudabuild")
+    assert "CANCELLED" in build.communicate()[0] and build.returncode
+    cluster.wait_until(
+        lambda: (
+            not [
+                p
+                for p in cluster.processes()
+                if "slurm" not in p.name() and p.name() not in ("munged", "sleep")
+            ]
+        )
+    )
+    assert not list(login.folder.glob("home/.cache/cudabuild/tmp/*"))
+
+
+def test_a_node_lost_mid_build(login, cluster):
+    build = login.start(*many_files(login))
+    cluster.wait_until(lambda: worker_compiles(cluster))
+    cluster.ask("scontrol", "update", "nodename=n2", "state=down", "reason=test")
+    said = build.communicate()[0]
+    cluster.ask("scontrol", "update", "nodename=n2", "state=resume")
+    assert build.returncode == 0 and "n2 is lost" in said, said
+    login.run("python", "-c", "import tiny", cwd="/")

@@ -1,0 +1,111 @@
+"""A private Slurm on loopback, in a network namespace of its own: its jobs have no network."""
+
+import os
+import socket
+import subprocess
+import time
+
+import psutil
+
+from support.tools import write
+
+NODES = {"n1": "a100", "n2": "nvidia_h100_80gb_hbm3"}
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.folder, self.daemons = folder, {}
+        setup = (
+            "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && echo up && exec sleep infinity"
+        )
+        self._holder = subprocess.Popen(
+            ["unshare", "-n", "sh", "-c", setup], stdout=subprocess.PIPE
+        )
+        assert self._holder.stdout.readline() == b"up\n", "the Slurm tests need root"
+        self.enter = ["nsenter", f"--net=/proc/{self._holder.pid}/ns/net"]
+        self.env = {"SLURM_CONF": str(self._configure()), "PATH": "/usr/sbin:/usr/bin:/bin"}
+        (folder / "key").write_bytes(os.urandom(128))
+        (folder / "key").chmod(0o600)
+        files = [
+            f"--{name}={folder}/{name.partition('-')[0]}"
+            for name in ("socket", "key-file", "pid-file", "seed-file")
+        ]
+        self._start("munged", "munged", "--foreground", "--force", *files)
+        self.wait_until((folder / "socket").exists)
+        self._start("slurmctld", "slurmctld", "-D")
+        for node in NODES:
+            self._start(node, "slurmd", "-D", "-N", node)
+        self.wait_until(
+            lambda: self.ask("sinfo", "-h", "-N", "-p", "all", "-o", "%t").split() == ["idle"] * 2
+        )
+
+    def _configure(self):
+        folder = self.folder
+        lines = [
+            f"ClusterName=test\nSlurmctldHost={socket.gethostname().partition('.')[0]}(127.0.0.1)",
+            f"AuthInfo=socket={folder}/socket\nSlurmUser=root\nStateSaveLocation={folder}/state",
+            f"SlurmdSpoolDir={folder}/spool-%n\nSlurmdPidFile={folder}/%n.pid",
+            f"SlurmctldPidFile={folder}/controller.pid\nProctrackType=proctrack/linuxproc",
+            "TaskPlugin=task/none\nSlurmdParameters=config_overrides\nMpiDefault=none",
+            "SelectType=select/cons_tres\nSelectTypeParameters=CR_CPU_Memory\nGresTypes=gpu",
+            "ReturnToService=2\nSchedulerParameters=batch_sched_delay=0\nKillWait=2",
+            "PartitionName=all Nodes=n1,n2 Default=YES MaxTime=30\nPartitionName=hopper Nodes=n2",
+        ]
+        for port, (node, gpu) in enumerate(NODES.items(), 17001):
+            lines.append(
+                f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 "
+                f"Port={port} CPUs=1 RealMemory=8000 Gres=gpu:{gpu}:1"
+            )
+        devices = [
+            f"NodeName={n} Name=gpu Type={gpu} File={write(folder / f'gpu-{n}')}"
+            for n, gpu in NODES.items()
+        ]
+        write(folder / "gres.conf", "\n".join(devices) + "\n")
+        return write(folder / "slurm.conf", "\n".join(lines) + "\n")
+
+    def _start(self, name, *argv):
+        with (self.folder / f"{name}.log").open("w") as log:
+            self.daemons[name] = subprocess.Popen(
+                [*self.enter, *argv], env=self.env, stdout=log, stderr=log
+            )
+
+    def ask(self, *argv):
+        return subprocess.run(
+            [*self.enter, *argv], env=self.env, capture_output=True, text=True
+        ).stdout
+
+    @staticmethod
+    def wait_until(condition):
+        deadline = time.monotonic() + 120
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+    def commands(self, folder):
+        """Slurm's real commands for a login node that, unlike the others, keeps its network."""
+        for name in ("sinfo", "sbatch", "salloc", "srun", "scontrol", "scancel", "squeue"):
+            write(
+                folder / name,
+                f'#!/bin/sh\nexec {" ".join(self.enter)} /usr/bin/{name} "$@"\n',
+                executable=True,
+            )
+        return folder
+
+    def processes(self):
+        """All that runs in our namespace, which only this cluster has entered."""
+        ours = os.readlink(f"/proc/{self._holder.pid}/ns/net")
+        for process in psutil.process_iter():
+            try:
+                if os.readlink(f"/proc/{process.pid}/ns/net") == ours:
+                    yield process
+            except OSError:
+                continue
+
+    def stop(self):
+        for process in list(self.processes()):
+            try:
+                process.kill()
+            except psutil.Error:
+                continue
+        for child in (self._holder, *self.daemons.values()):
+            child.wait()
