@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from .._core import undo
-from .._core.config import load_config
 from .._core.console import Console
 from .._core.errors import Interrupted, StateIsFull, UserError
-from .._core.log import DebugLog
 from .._core.masking import Masker
-from .._core.storage import locate_storage, spare_folder
-from .._driver.survey import Call
-from .._frontends.dispatch import parse_command, split_assignments
-from .._host.modules import load_modules
-from .invocation import describe_invocation
+from .._core.storage import spare_folder
 from .parser import Parsed, parse
+
+if TYPE_CHECKING:
+    from .._driver.survey import Call
 
 
 def run(argv: Sequence[str] | None) -> int:
@@ -32,7 +30,10 @@ def run(argv: Sequence[str] | None) -> int:
             stream.reconfigure(errors="backslashreplace")
     try:
         parsed = parse(sys.argv[1:] if argv is None else argv)
-        call = _call(parsed, environ)
+        with _without_garbage_collection():
+            from .call import make_call  # late: --help and --version need none of it
+
+            call = make_call(parsed, environ)
         console = call.console
         status = _run_command(call, parsed)
         sys.stdout.flush()
@@ -53,9 +54,21 @@ def run(argv: Sequence[str] | None) -> int:
     return status if status >= 0 else _die_of(-status)
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Importing makes many objects and no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _run_command(call: Call, parsed: Parsed) -> int:
     """Each command is the function `main` in the module of its name."""
-    module = importlib.import_module(f".{parsed.name}", __package__)
+    with _without_garbage_collection():
+        module = importlib.import_module(f".{parsed.name}", __package__)
     try:
         status: int = module.main(call, parsed)
     except StateIsFull as error:
@@ -72,37 +85,3 @@ def _die_of(number: int) -> int:
     if number not in (signal.SIGSEGV, signal.SIGABRT, signal.SIGQUIT, signal.SIGBUS, signal.SIGILL):
         os.kill(os.getpid(), number)  # the others would leave a core file of ours
     return 128 + number
-
-
-def _call(parsed: Parsed, environ: dict[str, str]) -> Call:
-    try:
-        cwd = Path.cwd()
-    except FileNotFoundError:
-        raise UserError("the current folder no longer exists", "cd to one that does") from None
-    assigned, words = split_assignments(parsed.options.words)
-    environ, options = {**environ, **assigned}, vars(parsed.options)
-    masker, verbosity = Masker(environ), options.get("verbose", 0)
-    console = Console(
-        masker, parsed.has("quiet"), verbosity > 0, describe_invocation(parsed, environ)
-    )
-    debug_log = DebugLog(masker.text, console.debug if verbosity > 1 else None)
-    debug_log.start()
-    config = load_config(environ, parsed.flags, cwd)
-    for warning in config.warnings:
-        console.say(warning)
-    storage = locate_storage(config.settings, environ)
-    environ = load_modules(config.settings.module, environ)
-    frontend = parse_command(words, environ, cwd)
-    for note in frontend.notes:
-        console.say(note)
-    return Call(
-        frontend=frontend,
-        environ={**frontend.implied_variables, **environ},
-        cwd=cwd,
-        config=config,
-        storage=storage,
-        console=console,
-        debug_log=debug_log,
-        own_options=parsed.own_options,
-        operands=tuple(options.get("operands", ())),
-    )

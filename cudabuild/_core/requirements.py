@@ -21,7 +21,7 @@ _ARCHIVE = re.compile(r"(.+?)(?:-\d[^/]*)?\.(?:whl|tar\.\w+|tgz|zip)")
 
 
 def canonical_name(name: str) -> str:
-    if _PLAIN_NAME.fullmatch(name):
+    if not name or _PLAIN_NAME.fullmatch(name):
         return name.lower().replace("_", "-")
     from packaging.utils import canonicalize_name
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -93,15 +94,18 @@ class _RecipeFile(NamedTuple):
 
 
 class Recipes:
+    """A site's or user's files are read at once, so that a mistake shows; ours only when needed."""
+
     def __init__(self, data_dirs: Iterable[Path]) -> None:
-        self._by_name: dict[str, _RecipeFile] = {}
-        self._shipped: set[str] = set()
-        for path, entry in added_files("recipes", (SHIPPED, *data_dirs)):
-            file = _read(entry, path)
-            for name in (file.general.name, *file.every_value("aliases")):
-                self._by_name[canonical_name(name)] = file
-                if path.is_relative_to(SHIPPED):
-                    self._shipped.add(canonical_name(name))
+        self._added = _files_by_name(data_dirs)
+
+    @functools.cached_property
+    def _shipped(self) -> dict[str, _RecipeFile]:
+        return _files_by_name([SHIPPED])
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, _RecipeFile]:
+        return {**self._shipped, **self._added}
 
     def is_shipped(self, name: str) -> bool:
         """Tell whether this is a public package that we have a recipe for."""
@@ -142,6 +146,15 @@ class Recipes:
             if recipe.markers and all((folder / marker).exists() for marker in recipe.markers):
                 return recipe
         return None
+
+
+def _files_by_name(data_dirs: Iterable[Path]) -> dict[str, _RecipeFile]:
+    files = [_read(entry, path) for path, entry in added_files("recipes", data_dirs)]
+    return {
+        canonical_name(name): file
+        for file in files
+        for name in (file.general.name, *file.every_value("aliases"))
+    }
 
 
 def _read(entry: Table, path: Path) -> _RecipeFile:

@@ -45,11 +45,13 @@ def is_valid_range(versions: str) -> bool:
 
 def is_in_range(version: str, versions: str) -> bool:
     """Match a version against a specifier. An unknown version counts as the newest."""
+    if not version:  # the usual case at the start, which so goes without `packaging`
+        return all(clause.strip().startswith((">", "!=")) for clause in versions.split(","))
     from packaging.specifiers import SpecifierSet
     from packaging.version import InvalidVersion, Version
 
     try:
-        parsed = Version(version or str(_LAST))
+        parsed = Version(version)
     except InvalidVersion:
         logging.getLogger(__name__).debug("%r is no PEP 440 version: taken for the newest", version)
         parsed = Version(str(_LAST))

@@ -73,7 +73,7 @@ def read_source(folder: Path) -> Source:
         backend_path=tuple(str(folder / entry) for entry in system.get("backend-path", [])),
         imports=frozenset(name.partition(".")[0] for name in _IMPORTS.findall(scripts)),
         uses_torch=bool(
-            "torch" in map(requirement_name, map(str, declared))
+            any(map(_is_torch, map(str, declared)))
             or _IMPORTS_TORCH.search(scripts)
             or _FINDS_TORCH.search(cmake)
         ),
@@ -101,6 +101,11 @@ def release_number(source: Source) -> str:
             if assigned:
                 return assigned[1]
     return ""
+
+
+def _is_torch(requirement: str) -> bool:
+    # The first test spares most starts the import of `packaging`.
+    return "torch" in requirement.lower() and requirement_name(requirement) == "torch"
 
 
 def _pyproject(folder: Path) -> Table:

@@ -69,7 +69,8 @@ def _add_component(
             chosen = sorted(names - {"stubs"})
         else:
             chosen = _matching(names, patterns)
-            linked = [path.partition("/")[2] for path in found if path.startswith(f"{folder}/")]
+            start = f"{folder}/"
+            linked = [path[len(start) :] for path in found if path.startswith(start)]
             for name in _matching(linked, patterns):  # no file of another version may stay
                 del found[f"{folder}/{name}"]
         found |= {f"{folder}/{name}": f"{real}/{name}" for name in chosen}
@@ -80,13 +81,16 @@ def _add_component(
 
 
 def _matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
-    """Most patterns are a name or a prefix, which need no regular expression."""
+    """A system's folder holds thousands of names, so their starts are compared first."""
     flat = [pattern for pattern in patterns if "/" not in pattern]
-    prefixes = tuple(pattern[:-1] for pattern in flat if re.fullmatch(r"[\w.+-]*\*", pattern))
+    starts = tuple(re.split(r"[*?[]", pattern)[0] for pattern in flat)
+    # A name or a prefix needs no regular expression.
+    prefixes = tuple(start for start in starts if f"{start}*" in flat)
     others = [pattern for pattern in flat if has_magic(pattern) and pattern[:-1] not in prefixes]
     return sorted(
         name
         for name in names
+        if name.startswith(starts)
         if name.startswith(prefixes) or name in flat or any(fnmatchcase(name, p) for p in others)
     )
 

@@ -163,13 +163,14 @@ class Shell:
 
     def typed_findings(self, *words, log=None):
         """The findings of `cudabuild WORDS`, or for a log, with each fix as a value."""
-        from cudabuild._cli import main, parser
+        from cudabuild._cli import parser
+        from cudabuild._cli.call import make_call
         from cudabuild._driver.survey import survey, survey_and_check
         from cudabuild._driver.verification import diagnoser_of
 
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(self.folder)
-            call = main._call(parser.parse(words), self.env)
+            call = make_call(parser.parse(words), self.env)
             if log is None:
                 found = survey_and_check(call).findings
             else:
