@@ -58,6 +58,7 @@ def test_a_controller_that_hangs_narrows_nothing(login, cluster):
     cluster.daemons["slurmctld"].send_signal(signal.SIGSTOP)
     try:
         result = login.json("env", "--slurm-timeout=1")
+        login.mend("slurm-silent", "--slurm-timeout=1", "doctor")
     finally:
         cluster.daemons["slurmctld"].send_signal(signal.SIGCONT)
     assert result["findings"][0]["code"] == "slurm-silent" and len(result["archs"]) == 6

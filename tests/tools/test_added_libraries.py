@@ -97,6 +97,14 @@ def test_where_no_wheel_has_the_symbol_the_install_fails(shell, index):
     assert not list(shell.site.glob("*cudabuild*"))
 
 
+def test_a_library_that_a_recipe_calls_optional_is_not_replaced(shell, index):
+    index("curandNext")
+    text = 'name = "needy"\noptional_libraries = ["libcore.so"]\n'
+    tools.write(shell.folder / "home/.config/cudabuild/recipes/needy.toml", text)
+    assert "getting" not in shell.cudabuild(*INSTALL, "needy").stderr
+    assert not list(shell.site.glob("*cudabuild*"))
+
+
 def test_a_modules_older_copy_does_not_win_over_the_wheels(shell, index):
     index("curandGetVersion", requires=())
     module = curand(shell.folder, "10.3.0", ["curandGenerate"]).parent

@@ -131,6 +131,11 @@ def test_a_gpu_newer_than_nvcc_is_not_dropped_in_silence(old_nvcc):
     assert "arch-not-in-package" not in old_nvcc.paste(finding, status=None).stdout
 
 
+def test_a_gpu_older_than_nvcc_is_named_until_the_user_leaves_it_out(user):
+    give_gpus(user, "6.0", "8.0")
+    assert "--arch 8.0" in user.mend("arch-left-out", "doctor")
+
+
 def test_flash_attns_main_branch_has_thor_and_ptx(old_nvcc):
     setup = "import torch\nsetup(name='flash_attn')\ngetenv('A', '80;90;100;110;120')\n"
     tools.write(old_nvcc.folder / "main/setup.py", setup)

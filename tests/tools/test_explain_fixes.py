@@ -141,6 +141,51 @@ def test_a_newer_gcc_is_loaded_for_headers_that_refuse_this_one(shell):
     shell.run("g++", "-c", "a.cpp")
 
 
+def test_a_missing_compiler_is_loaded(shell):
+    module("gcc/12", "prepend-path PATH /usr/bin")(shell)
+    tools.link(shell.folder / "bin/tclsh", "/usr/bin/tclsh")
+    write(shell.folder / "a.cpp")
+    shell.env["PATH"] = str(shell.folder / "bin")
+    log = shell.run("/bin/sh", "-c", "g++ -c a.cpp", status=127).stderr
+    shell.paste(shell.findings("-", command="explain", input=log)["no-compiler"])
+    shell.run("/bin/sh", "-c", "g++ -c a.cpp")
+
+
+@pytest.mark.parametrize(
+    ("code", "line", "loaded"),
+    [
+        ("removed-api", 'a.cu(1): error: identifier "cudaThreadSynchronize" is undefined', "cuda"),
+        ("libstdcxx-too-old", "libstdc++.so.6: version `GLIBCXX_3.4.99' not found", "gcc"),
+    ],
+)
+def test_a_module_of_another_age_is_loaded(site, code, line, loaded):
+    """No such release is installed here, so the test ends where the module is in place."""
+    site.modulefile("cuda/12.4")
+    site.modulefile("gcc/99")
+    site.paste(site.findings("-", command="explain", input=line)[code])
+    assert site.env["LOADEDMODULES"].startswith(loaded)
+
+
+def test_torchs_complaint_of_another_cuda_is_mended(site):
+    site.venv()
+    for version, root in (("12.4", toolkit(site.folder / "old", "12.4")), ("13.0", tools.CUDA)):
+        site.modulefile(f"cuda/{version}", f"setenv CUDA_HOME {root}")
+    site.module("load", "cuda/12.4")
+    log = "The detected CUDA version (12.4) mismatches the version that was used to compile"
+    site.paste(site.findings("-", command="explain", input=log)["cuda-major-mismatch"])
+    assert site.env["CUDA_HOME"] == str(tools.CUDA) and site.findings() == {}
+
+
+def test_the_standard_that_torch_needs_is_given(shell):
+    real_torch(shell)
+    write(shell.folder / "a.cpp", "#include <ATen/ATen.h>\n")
+    flags = f"-std=c++17 -Wfatal-errors -I{tools.TORCH_SITE}/torch/include"
+    write(shell.folder / "Makefile", f"all:\n\t$(CXX) {flags} -M a.cpp -o a.d\n")
+    log = shell.run("make", status=2).stderr
+    fix = printed_fix(shell.cudabuild("explain", "-", input=log).stdout, "cxx-standard")
+    shell.paste(fix.removesuffix("...") + "sh -c make")
+
+
 def test_condas_linker_is_moved_out_of_the_way(shell):
     said = 'echo "$0: /lib/libc.so.6: unknown type [0x13] section" >&2; exit 1'
     linker = write(shell.folder / "compiler_compat/ld", f"#!/bin/sh\n{said}\n", executable=True)

@@ -54,6 +54,12 @@ def test_with_no_toolkit_the_example_builds_from_nvidias_wheels(shell):
     assert {"sm_80", "sm_90", "compute_120"} <= gpu_code(next(shell.site.glob("saxpy/*.so")))
 
 
+def test_who_has_refused_the_wheels_is_told_of_them(shell):
+    shell.venv()
+    fix = shell.mend("no-toolkit", "--no-fetch-toolkit", "doctor", "flash-attn")
+    assert " --fetch-toolkit " in fix
+
+
 def test_a_wheel_is_built_once_for_one_toolchain(shell):
     shell.with_toolkit().sdist("tiny")
     shell.env |= {"TINY_NVCC": TWO_GPUS, "PIP_CACHE_DIR": str(shell.folder / "pip-cache")}
@@ -132,8 +138,8 @@ def test_setup_py_rebuilds_a_working_tree_for_another_gpu(shell):
 def test_pip_wheel_from_git_reports_a_bypass(shell):
     shell.with_toolkit().venv()
     url = shell.repository(tools.copy("packages/tiny", shell.folder))
-    done = shell.cudabuild("pip", "wheel", "--no-deps", url, PYTORCH_NVCC=tools.NVCC)
-    assert "shim-bypassed" in done.stderr
+    shell.env["PYTORCH_NVCC"] = str(tools.NVCC)
+    shell.mend("shim-bypassed", "--arch=80,90", "pip", "wheel", "--no-deps", url)
     assert (
         shell.findings(next(shell.folder.glob("tiny-*.whl")), "--arch=80,90", command="verify")
         == {}
@@ -174,7 +180,7 @@ def test_a_failure_ends_with_its_cause_and_a_log_without_secrets(shell):
     stored = [
         path.read_text() for path in shell.folder.glob("home/.local/share/cudabuild/builds/*/*")
     ]
-    assert len(stored) == 2 and "s3cr3t" not in "".join(stored)
+    assert len(stored) == 3 and "s3cr3t" not in "".join(stored)
     assert "missing-header" in shell.findings(command="explain")
 
 

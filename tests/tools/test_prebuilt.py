@@ -69,7 +69,8 @@ def publish(shell, arch):
 
 
 @pytest.mark.parametrize(
-    ("served", "compiled"), [("fitting", 0), ("nothing", 2), ("for another GPU", 2)]
+    ("served", "compiled"),
+    [("fitting", 0), ("nothing", 2), ("for another GPU", 2), ("a proxy's page", 2)],
 )
 def test_a_download_is_used_only_if_it_works(shell, asked, served, compiled):
     shell.with_toolkit().venv()
@@ -78,7 +79,9 @@ def test_a_download_is_used_only_if_it_works(shell, asked, served, compiled):
     setup = setup.replace("cmdclass={", 'cmdclass={"bdist_wheel": Download,')
     tools.write(package / "setup.py", DOWNLOAD + setup)
     tools.write(shell.folder / "data/recipes/tiny.toml", RECIPE)
-    if served != "nothing":
+    if served == "a proxy's page":
+        tools.write(shell.folder / "prebuilt.whl", "<html>Please log in</html>")
+    elif served != "nothing":
         publish(shell, 90 if served == "fitting" else 75)
     shell.cudabuild("--data-dir=data", "--arch=90", "pip", "install", package)
     assert asked == ["/prebuilt.whl"]
