@@ -18,6 +18,8 @@ from harness import argument_parser, cudabuild, overlay_venv, save_result, site_
 EXAMPLE = Path(__file__).parent.parent / "examples/saxpy"
 LMOD = os.environ.get("LMOD_CMD", "/usr/share/lmod/lmod/libexec/lmod")
 OPTIONS = ("--module=cuda", "--module=cudnn", "--module=nccl", "--arch=90")
+RECORDS = "state/builds/*/record.json"
+NOTHING_RAN = {"compiled": 0, "cached": 0, "wheels_reused": [], "findings": []}
 CUDA_12_PARTS = (
     "cuda-version=12.6 cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-driver-dev cuda-cccl"
 )
@@ -86,8 +88,10 @@ def run_build(name: str, build: Build, cuda: Path, base_python: Path, work: Path
     env = module_site(work / f"{name}-modules", cuda, base_python) | dict(build.variables)
     env["CUDABUILD_STATE_DIR"] = str(work / "state")
     install = cudabuild(*OPTIONS, python, "-m", "pip", "install")
+    earlier = set(work.glob(RECORDS))
     result = timed([*install, *build.arguments], env, work / f"{name}.log")
-    record = json.loads(max(work.glob("state/builds/*/record.json")).read_text())
+    records = set(work.glob(RECORDS)) - earlier
+    record = json.loads(max(records).read_text()) if records else NOTHING_RAN
     checks = {
         "import behind the modules": cudabuild(*OPTIONS, python, "-c", build.imports),
         "import with none loaded": cudabuild(python, "-c", build.imports),
