@@ -1,4 +1,4 @@
-"""The smaller targets: our own cost, one changed file, a memory cap, a remote compile."""
+"""The smaller measurements: our own cost, one changed file, a memory cap, a remote compile."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Time real packages under plain pip, an expert's set-up and cudabuild. See docs/speed.md."""
+"""Time real packages under plain pip, an expert's set-up and cudabuild. See README.md here."""
 
 from __future__ import annotations
 

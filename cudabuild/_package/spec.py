@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from .. import __version__
 from .._compile.jobs import Jobs
 from .._core.archs import Arch
 from .._core.data import load_table
@@ -53,6 +52,10 @@ class BuildInputs(NamedTuple):
     wheel_site: str  # the site-packages that the wheels will lie in; empty if that is not known
 
 
+# Part of each wheel's key. Name a later release here to retire the wheels of those before it.
+_OLDEST_WHEELS_SERVED = "0.1.0"
+
+
 class BuildSpec(NamedTuple):
     name: str
     source: str  # a digest; empty for a working tree, whose wheel is not cached
@@ -72,7 +75,7 @@ class BuildSpec(NamedTuple):
     @property
     def wheel_key(self) -> str | None:
         facts = {
-            "cudabuild": [__version__, self.rewriting, self.host_flags],
+            "cudabuild": [_OLDEST_WHEELS_SERVED, self.rewriting, self.host_flags],
             "source": self.source,
             "relocatable": self.is_relocatable,
             **self.toolchain.to_json(),

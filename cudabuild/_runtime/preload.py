@@ -36,8 +36,9 @@ def files_to_load(site: str, modules: "set[str]") -> "list[str]":
         holds = all(os.path.exists(os.path.join(site, path)) for path in entry["while_present"])
         if holds and modules.intersection(entry["before"]):
             for path in entry["load"]:
-                files.setdefault(os.path.basename(path), os.path.join(site, path))
-    return [path for path in files.values() if os.path.exists(path)]
+                if os.path.exists(os.path.join(site, path)):
+                    files.setdefault(os.path.basename(path), os.path.join(site, path))
+    return list(files.values())
 
 
 class _ImportWatcher:

@@ -224,6 +224,20 @@ def test_narrowing_keeps_what_a_gpu_could_load(table, torch_requirements, entrie
     assert bool(changes) == (0 < len(usable) < len(entries))
 
 
+@pytest.mark.parametrize(
+    ("flags", "listed", "codes"),
+    [
+        ("-march=x86-64", "8.6", {"sm_86"}),
+        ("-I/research", "8.0 8.6+PTX", {"sm_80", "sm_86", "compute_86"}),
+        ("-arch=sm_80", "8.6", {"sm_80", "compute_80"}),
+    ],
+)
+def test_a_flag_that_holds_arch_costs_an_extension_no_gpu(active, flags, listed, codes):
+    line = ["-DTORCH_EXTENSION_NAME=a", flags, "-c", "a.cu", "-o", "extension.o"]
+    active.run("nvcc", *line, TORCH_CUDA_ARCH_LIST=listed)
+    assert gpu_code(active.folder / "extension.o") == codes
+
+
 def test_compile_and_device_link_are_narrowed_alike(active):
     codes = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (75, 80, 90)]
     active.run("nvcc", *codes, "-dc", "a.cu", "-o", "rdc.o")

@@ -1,4 +1,4 @@
-"""Which GPU code runs on which GPU, and the subtraction of the rest from an nvcc line."""
+"""Which GPU code runs on which GPU, and the -gencode options of an nvcc line."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _JETSONS = (53, 62, 72, 87)
 _JETSONS_THAT_RUN_SERVER_CODE = (72, 87)
 _SERVER_CODE_ON_JETSON_SINCE = (13, 2)
+_CHOOSE_GPUS = ("generate-code", "gpu-architecture", "gpu-code")
 _RENAMED = {101: 110}  # Thor, in CUDA 13
 
 
@@ -37,6 +38,32 @@ def runs_on(code: str, gpu: int, cuda: tuple[int, ...] = ()) -> bool:
     if gpu in _JETSONS:
         return gpu in _JETSONS_THAT_RUN_SERVER_CODE and cuda >= _SERVER_CODE_ON_JETSON_SINCE
     return True
+
+
+def restore_for_torch(line: list[Argument], listed: str, changes: list[Change]) -> list[Argument]:
+    """Give an extension's line the GPUs of TORCH_CUDA_ARCH_LIST, if torch has left them out.
+
+    torch (2.14) adds none once any flag holds the letters "arch", as -march= or -I/research do.
+    """
+    is_extension = any(
+        argument.name == "define-macro" and argument.value.startswith("TORCH_EXTENSION_NAME=")
+        for argument in line
+    )
+    is_chosen = any(argument.name in _CHOOSE_GPUS for argument in line)
+    if is_chosen or not is_extension:
+        return line
+    words = listed.replace(";", " ").split()
+    entries = [re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", word) for word in words]
+    if not entries or None in entries:  # only torch knows what a generation's name stands for
+        return line
+    codes = []
+    for major, minor, ptx in (entry.groups() for entry in entries if entry):
+        codes.append(f"sm_{major}{minor}")
+        if ptx:
+            codes.append(f"compute_{major}{minor}")
+    changes.append(Change(kind="restored-gpus", subject=", ".join(codes)))
+    values = [f"arch=compute_{code.partition('_')[2]},code={code}" for code in codes]
+    return line + [Argument("generate-code", value, [f"-gencode={value}"]) for value in values]
 
 
 def narrow(line: list[Argument], gpus: Sequence[int], changes: list[Change]) -> list[Argument]:

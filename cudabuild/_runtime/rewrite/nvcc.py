@@ -59,6 +59,7 @@ def rewrite(
     line = nvcc_flags.forward_host_flags(given, view.host_flags == "strip", changes)
     line = nvcc_flags.settle_standard(line, least_standard, changes)
     line = _use_real_host_compiler(line, view, environ, changes)
+    line = gencode.restore_for_torch(line, environ.get("TORCH_CUDA_ARCH_LIST", ""), changes)
     if settings.narrow:
         line = gencode.narrow(line, settings.narrow, changes)
     if not names & (_MAKES_OBJECT | _OTHER_PHASES):
