@@ -25,7 +25,7 @@ _NAME_A_TARGET = "name a wheel, a shared library or an installed package"
 
 
 def main(call: Call, parsed: Parsed) -> int:
-    found = survey(call)
+    found = survey(call._replace(operands=()))  # they name what is built, not what to build
     surroundings = surroundings_of(found)
     findings: list[Finding] = [] if call.operands else list(check_environment(surroundings))
     for name in call.operands:

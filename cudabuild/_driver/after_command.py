@@ -123,9 +123,10 @@ def _check_staleness(build: Build, surroundings: Surroundings) -> dict[str, Find
         fix = Fix.advice(f"install {name} from its source, or take a wheel for this torch")
         found[name] = Finding("built-for-other-torch", ERROR, message, fix)
     if others := [name for name in stale if name not in asked]:
-        message = (
-            f"these were built for another torch than the one now installed: {', '.join(others)}"
-        )
+        cause = "these were built for another torch than the one installed"
+        if "torch" in _new(build, present):
+            cause = "torch was replaced, and these were built for the one before"
+        message = f"{cause}: {', '.join(others)}"
         fix = surroundings.reinstaller.fix([present[name] for name in others])
         found |= dict.fromkeys(others, Finding("built-for-other-torch", WARNING, message, fix))
     return found

@@ -56,7 +56,7 @@ def _explain(build: Build) -> list[Finding]:
     call, log_file = build.call, build.session.record.log
     if call.request.activity is Activity.ENVIRONMENT:
         return []  # the cudabuild that ran its pip has spoken
-    diagnoser = diagnoser_of(build.survey, is_behind_cudabuild=True)
+    diagnoser = diagnoser_of(build.survey)
     config_log = call.cwd / "config.log"
     try:
         with log_file.open("rb") as log:

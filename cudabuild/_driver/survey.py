@@ -220,7 +220,8 @@ def _find_target(call: Call) -> TargetPython | None:
 
 def _with_findings(found: Survey, torch_is_settled: bool) -> Survey:
     call, torch = found.call, found.toolchain.torch
-    findings = apply_ignores([*found.findings, *found.check(found.subjects)], call.settings.ignore)
+    of_toolchain = apply_ignores(found.findings, call.settings.ignore)
+    findings = list(dict.fromkeys([*of_toolchain, *found.check(found.subjects)]))
     if not torch_is_settled and call.frontend.may_change_torch(torch):
         undecided = (*_TORCH_MAY_MEND, *(_ABOUT_THE_PRESENT_TORCH if torch else ()))
         findings = [finding for finding in findings if finding.code not in undecided]

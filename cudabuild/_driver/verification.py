@@ -44,7 +44,8 @@ def diagnoser_of(survey: Survey, is_behind_cudabuild: bool = False) -> Diagnoser
     circumstances = Circumstances(
         survey.fixes, call.request, survey.machine, survey.cluster, call.settings, call.cwd, sources
     )
-    return Diagnoser(call.config.data_dirs, circumstances, is_behind_cudabuild)
+    is_behind = is_behind_cudabuild or bool(call.frontend.argv)
+    return Diagnoser(call.config.data_dirs, circumstances, is_behind)
 
 
 def library_supply(survey: Survey) -> LibrarySupply:

@@ -126,7 +126,8 @@ class Installer(ABC):
     def install_fix(self, *requirements: str, index_url: str = "", reinstall: str = "") -> Fix:
         """Give the command for the user. `reinstall` names a package to replace in any case."""
         index = self._index_options.words
-        if index_url and not self._index_options.has("--no-index"):
+        # The user's own folders serve a first install, but would only repeat one that is wrong.
+        if index_url and (reinstall or not self._index_options.has("--no-index")):
             index = ["--index-url", index_url]
         return Fix.run(*self._printed_install(reinstall), *requirements, *index)
 
@@ -217,7 +218,7 @@ class UvInProject(Uv):
     """`uv sync` removes what the project does not list, so a fix must add it there."""
 
     def install_fix(self, *requirements: str, index_url: str = "", reinstall: str = "") -> Fix:
-        if index_url and not self._index_options.has("--no-index"):
+        if index_url and (reinstall or not self._index_options.has("--no-index")):
             # `uv add --index` would ask that index for every package.
             return Fix.advice(
                 f"in pyproject.toml, take {' '.join(requirements)} from {index_url}: "

@@ -16,7 +16,9 @@ from .._host.system import MACHINE, MULTIARCH
 from .kinds import ComponentKind
 
 _log = logging.getLogger(__name__)
-TARGETS = ["sbsa-linux", "aarch64-linux"] if MACHINE == "aarch64" else [f"{MACHINE}-linux"]
+TARGETS = [f"{MACHINE}-linux", "sbsa-linux"]  # the folders of targets/, the usual one first
+if MACHINE == "aarch64":
+    TARGETS.reverse()
 
 _INCLUDE = ("include", f"include/{MULTIARCH}", *(f"targets/{t}/include" for t in TARGETS))
 _LIB = ("lib64", "lib", f"lib/{MULTIARCH}", *(f"targets/{t}/lib" for t in TARGETS))

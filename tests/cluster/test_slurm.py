@@ -70,7 +70,7 @@ def test_a_login_node_is_spared(login):
         login.folder / "Makefile",
         "all:\n\t@nice; echo $$MAX_JOBS; nvcc -c a.cu -Xcompiler -march=native\n",
     )
-    done = login.cudabuild("--login-jobs=1", "make")
+    done = login.cudabuild("make", CUDABUILD_LOGIN_JOBS=1)
     assert int(done.stdout.split()[0]) >= 10 and done.stdout.split()[1] == "1"
     assert "cudabuild submit make" in done.stderr and "[march-native]" in done.stderr
     assert "cudabuild submit make" in login.refusal(

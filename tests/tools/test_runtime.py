@@ -201,8 +201,8 @@ def test_a_merged_compile_ends_with_the_ninja_that_wanted_it(active, service):
     wait_until(lambda: not process_identity(int(compiler)) and not service.admission.local.running)
 
 
-def test_other_messages_go_to_the_handler(service, tmp_path):
-    message = protocol.WorkerReady(memory=7)
+def test_the_hooks_messages_go_to_its_handler(service, tmp_path):
+    message = protocol.WheelBuilt(wheel="a.whl", config={}, modules=["torch"])
     assert Parent(str(tmp_path)).request(message) == message
 
 

@@ -49,7 +49,8 @@ def test_uv_pip_and_then_torch_moves(stack):
     moved = stack.cudabuild(UV, "pip", "install", "torch==2.14.0")
     assert "torch was replaced, and these were built for the one before: tiny" in moved.stderr
     stale = stack.findings(command="verify")["built-for-other-torch"]
-    assert stale["fix"].endswith("--reinstall --no-deps --no-binary tiny tiny==1.0")
+    assert "reinstall --no-deps" in stale["fix"]
+    assert stale["fix"].endswith("wheelhouse --no-binary tiny tiny==1.0")
     again = stack.cudabuild(UV, "pip", "install", "-f", "wheelhouse", "tiny==1.0")
     assert "rebuilding tiny" in again.stderr
     assert stack.findings(command="verify") == {}
