@@ -59,9 +59,11 @@ class Reinstaller(NamedTuple):
         return fix.then(unknown)
 
     def _advice(self, package: Distribution) -> Fix:
+        variables = package.stamp.get("variables", {})
+        ours = ["cudabuild", *(f"{name}={value}" for name, value in variables.items())]
         if package.is_from_wheel_file:
-            return Fix.advice(f"install {package.name} from its source, behind cudabuild")
-        command = ["cudabuild", *self._reinstall(not self.has_pip), *by_name_from_source(package)]
+            return Fix.advice(f"install {package.name} from its source, behind {shlex.join(ours)}")
+        command = [*ours, *self._reinstall(not self.has_pip), *by_name_from_source(package)]
         return Fix.advice(
             f"nothing records where {package.name} came from, so install it again from there, "
             f"behind cudabuild. Only if that is the package index: {shlex.join(command)}"

@@ -31,10 +31,11 @@ class Part(NamedTuple):
 def list_parts(script: Path, python: Path, source: Path, environ: Environ) -> list[Part]:
     """Give the parts that were asked for; none if the script does not fit this release."""
     result = run_and_capture([python, script], environ, _SECONDS, source)
+    _log.debug("%s said: %s", script, result.stderr)
     try:
         return [Part(**entry) for entry in json.loads(result.stdout.splitlines()[-1])]
     except (ValueError, TypeError, IndexError) as error:
-        _log.debug("%s listed no parts (%r): %s", script, error, result.stderr)
+        _log.debug("%s listed no parts: %r", script, error)
         return []
 
 

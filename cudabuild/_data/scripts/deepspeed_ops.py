@@ -19,12 +19,9 @@ _WHAT_SUPPLIES = {"dskernels": "deepspeed-kernels", "CUTLASS": "nvidia-cutlass"}
 
 def why_not(builder: Any) -> str:
     said = io.StringIO()
-    try:
-        with contextlib.redirect_stdout(said):
-            if builder.is_compatible(verbose=True):
-                return ""
-    except Exception as error:
-        return f"its own check fails with {error!r}"
+    with contextlib.redirect_stdout(said):
+        if builder.is_compatible(verbose=True):
+            return ""
     warnings = re.findall(r"\[WARNING\] *\S* *(.+)", said.getvalue())
     return "; ".join(warnings) or "DeepSpeed finds it incompatible with this machine"
 
@@ -50,5 +47,11 @@ sys.path[0] = os.getcwd()
 sys.dont_write_bytecode = True
 importlib.import_module("setuptools")  # as setup.py does: it supplies distutils from Python 3.12 on
 builders = importlib.import_module("op_builder.all_ops").ALL_OPS
-parts = [describe(name, builder) for name, builder in builders.items() if is_asked_for(builder)]
+parts = []
+for name, builder in builders.items():
+    try:
+        if is_asked_for(builder):
+            parts.append(describe(name, builder))
+    except Exception as error:  # it may be our way of asking, so the build itself decides
+        print(f"the builder of {name} fails: {error!r}", file=sys.stderr)
 print("\n" + json.dumps(parts))
