@@ -89,15 +89,15 @@ def check_deepspeed():
     optimisers = partial(FusedAdam, **ADAM), partial(AdamW, **ADAM)
     yield compare_optimisers("DeepSpeed's fused Adam", *optimisers)
     x, weight, bias = (torch.randn(s, device="cuda") for s in ((2, 8, 256), 256, 256))
-    quantizer, half = op_builder.QuantizerBuilder().load(), x.half()
-    packed = quantizer.quantize(half, 16, 8, quantizer.Symmetric)
-    got = quantizer.dequantize(*packed, 16, 8, quantizer.Symmetric)
-    yield compare("DeepSpeed's 8-bit quantizer, there and back", got, half, 2e-2)
     inference = op_builder.InferenceBuilder().load()
     got = inference.layer_norm(x, weight, bias, 1e-5)
     yield compare("DeepSpeed's inference layer norm", got, F.layer_norm(x, (256,), weight, bias))
     got = inference.rms_norm(x, weight, 1e-5)
     yield compare("DeepSpeed's inference RMS norm", got, F.rms_norm(x, (256,), weight, 1e-5))
+    quantizer, half = op_builder.QuantizerBuilder().load(), x.half()
+    packed = quantizer.quantize(half, 16, 8, quantizer.Symmetric)
+    got = quantizer.dequantize(*packed, 16, 8, quantizer.Symmetric)
+    yield compare("DeepSpeed's 8-bit quantizer, there and back", got, half, 2e-2)
 
 
 def check_apex():

@@ -23,11 +23,15 @@ NOTHING_RAN = {"compiled": 0, "cached": 0, "wheels_reused": [], "findings": []}
 CUDA_12_PARTS = (
     "cuda-version=12.6 cuda-nvcc-impl cuda-nvcc-tools cuda-cudart-dev cuda-driver-dev cuda-cccl"
 )
+# Through their builders: async_io and gds use symbols of pin_memory, which those load first.
 IMPORT_EVERY_OP = """
-import importlib, pathlib, torch, deepspeed
-top = pathlib.Path(deepspeed.__file__).parent.parent
-for path in top.glob("deepspeed/ops/**/*.so"):
-    importlib.import_module(".".join(path.relative_to(top).parts).partition(".cpython")[0])
+import os
+os.environ["DS_ACCELERATOR"] = "cuda"
+from deepspeed.git_version_info import installed_ops
+from deepspeed.ops.op_builder.all_ops import ALL_OPS
+for name in filter(installed_ops.get, installed_ops):
+    ALL_OPS[name].load()
+    print("loaded", name)
 """
 
 
