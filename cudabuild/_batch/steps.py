@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._core.process import Environ, run_and_capture
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # These describe the step that we run in, and srun would apply them to the new one.
 _OF_OUR_OWN_STEP = re.compile(r"SLURM_(NTASKS|NPROCS|CPU_BIND|DISTRIBUTION|CPUS_PER|TRES_PER).*")
@@ -46,7 +46,7 @@ def cores_by_node(environ: Environ) -> dict[str, int]:
         return {}
     answer = run_and_capture(["scontrol", "show", "hostnames", listed], environ)
     if answer.status != 0:
-        logger.debug("scontrol cannot list the nodes %s: %s", listed, answer.stderr)
+        _log.debug("scontrol cannot list the nodes %s: %s", listed, answer.stderr)
     cores = []
     # As in "72(x2),36".
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environ.get("SLURM_JOB_CPUS_PER_NODE", ""))

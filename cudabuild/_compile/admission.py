@@ -12,7 +12,7 @@ from .._core.storage import read_json, try_write_json
 from .._runtime.protocol import Finished, Grant, UnitSummary
 from .memory import compile_memory
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _MARGIN = 1.05
 _MOST_KILLS = 3
@@ -145,7 +145,7 @@ class Admission:
                 node.compiled.append(ticket.key)
                 return False
             if node is not self.local:  # whatever went wrong there, this node has the last word
-                logger.debug("%s failed on %s: status %d", ticket.key, node.name, report.status)
+                _log.debug("%s failed on %s: status %d", ticket.key, node.name, report.status)
                 ticket.stays_local = node in self.nodes
                 return True
             if not (report.killed and self._by_memory):
@@ -186,4 +186,4 @@ class Admission:
     def save_peaks(self) -> None:
         newest = dict(list(self._peaks.items())[-_MOST_REMEMBERED:])
         if self.seconds and not try_write_json(self._peaks_file, newest):
-            logger.debug("cannot write %s", self._peaks_file)
+            _log.debug("cannot write %s", self._peaks_file)

@@ -16,7 +16,7 @@ from .precompiling import precompile
 from .tally import Tally
 from .tasks import TaskRunner
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 def plan_ninja_build(build: NinjaBuild, tally: Tally) -> NinjaPlan:
@@ -39,7 +39,7 @@ def plan_ninja_build(build: NinjaBuild, tally: Tally) -> NinjaPlan:
             units.append(unit)
             environ = command.environ  # the same for all of them
     if not is_running(build.process):  # in a container, say, where its paths mean other files
-        logger.debug("ninja in %s is out of sight; its files are compiled singly", build.folder)
+        _log.debug("ninja in %s is out of sight; its files are compiled singly", build.folder)
         units = []
 
     runner = TaskRunner(build, environ)
@@ -76,5 +76,5 @@ def _split_command(line: str) -> list[str]:
     try:
         return shlex.split(line)
     except ValueError as error:
-        logger.debug("cannot split a command of build.ninja: %s", error)
+        _log.debug("cannot split a command of build.ninja: %s", error)
         return []

@@ -17,7 +17,7 @@ from .tally import Tally
 if TYPE_CHECKING:
     from .workers import Worker
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class Conversation:
@@ -57,7 +57,7 @@ class Conversation:
         elif isinstance(message, protocol.CacheHit):
             self._tally.add_unit(message.unit, is_cached=True)
         elif isinstance(message, protocol.Fault):
-            logger.debug("a shim reports: %s", message.text)
+            _log.debug("a shim reports: %s", message.text)
         elif isinstance(message, protocol.Admit):
             unit = message.unit
             self._ticket = ticket or Ticket(unit, self._stated_memory_gib(unit.package))
@@ -73,7 +73,7 @@ class Conversation:
         elif isinstance(message, protocol.HookMessage):
             return self._handle_hook(message)
         else:
-            logger.debug("a %s was not expected here", type(message).__name__)
+            _log.debug("a %s was not expected here", type(message).__name__)
         return protocol.Acknowledged()
 
     def _finish(self, ticket: Ticket, report: protocol.Finished) -> protocol.Verdict:

@@ -14,6 +14,7 @@ from .._core.files import read_start
 from .._core.log import logging_errors
 
 _log = logging.getLogger(__name__)
+_LONGEST_BUILD_SECONDS = 1800
 _JIT_START_SECONDS = 3  # between torch taking its lock and ninja showing that the build lives
 
 
@@ -39,8 +40,9 @@ def _is_held(lock: Path) -> bool:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
-        except OSError:  # no locks here: only age can tell
-            return time.time() - lock.stat().st_mtime < 1800
+        except OSError as error:
+            _log.debug("cannot lock %s, so only its age can tell: %s", lock, error)
+            return time.time() - lock.stat().st_mtime < _LONGEST_BUILD_SECONDS
     for process in Path("/proc").glob("[0-9]*/fd"):
         with contextlib.suppress(OSError):  # it has ended, or is another user's
             if any(os.readlink(link) == str(lock.resolve()) for link in process.iterdir()):

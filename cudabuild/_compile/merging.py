@@ -14,7 +14,7 @@ from .._runtime.rewrite.unit import Unit
 from .tally import Tally
 from .tasks import TaskRunner, group_by_flags, with_source
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 # With fewer files a core, single files in parallel finish as early as one long merged file.
 _LEAST_FILES_PER_JOB = 3
@@ -83,6 +83,6 @@ def _compile_run(run: list[Unit], number: int, runner: TaskRunner) -> bool:
             for unit in others[1:]:
                 shutil.copyfile(runner.path(empty.output), runner.path(unit.output))
     except OSError as error:
-        logger.debug("cannot merge into %s: %s", source, error)
+        _log.debug("cannot merge into %s: %s", source, error)
         return False
     return True

@@ -12,7 +12,7 @@ from .._runtime.rewrite.unit import Unit
 from .tally import Tally
 from .tasks import TaskRunner, group_by_flags, with_source
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _HEAVY_HEADERS = ("torch/extension.h", "torch/torch.h", "torch/all.h", "torch/python.h")
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -54,7 +54,7 @@ def _group_by_opening(units: list[Unit], cwd: str) -> dict[tuple[str, ...], list
         try:
             opening = opening_includes(os.path.join(cwd, unit.source), folders)
         except OSError as error:  # the compiler will say so itself
-            logger.debug("cannot read the includes of %s: %s", unit.source, error)
+            _log.debug("cannot read the includes of %s: %s", unit.source, error)
             continue
         if opening:
             groups.setdefault(opening, []).append(unit)
@@ -102,7 +102,7 @@ def _make_header(
         with open(header, "w", encoding="utf-8") as file:
             file.writelines(f"#include <{name}>\n" for name in opening)
     except OSError as error:
-        logger.debug("cannot write a header to precompile: %s", error)
+        _log.debug("cannot write a header to precompile: %s", error)
         return None
     unit = with_source(model, header, header + ".gch").replace(self_contained=False)
     # gcc keeps the header's dependencies in it only when it is asked to list them.

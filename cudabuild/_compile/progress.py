@@ -14,7 +14,7 @@ from .._runtime.rewrite.programs import INSIDE_VARIABLE
 from .admission import Admission
 from .tally import Tally
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.4
 _LONGEST_PAUSE_SECONDS = 5.0
@@ -70,7 +70,7 @@ class Monitor:
             except psutil.NoSuchProcess:  # it has just ended
                 continue
             except (psutil.Error, OSError) as error:
-                logger.debug("cannot look at process %d: %s", process.pid, error)
+                _log.debug("cannot look at process %d: %s", process.pid, error)
         return memory
 
     def _note_if_bypass(self, process: psutil.Process) -> None:

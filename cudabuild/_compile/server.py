@@ -12,7 +12,7 @@ from pathlib import Path
 from .._runtime.protocol import SOCKET_NAME, ProtocolError
 from .conversation import Conversation
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class Server:
@@ -37,7 +37,7 @@ class Server:
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
         except OSError as error:
             if not self._is_closed:
-                logger.debug("the socket accepts no more connections: %s", error)
+                _log.debug("the socket accepts no more connections: %s", error)
 
     def _serve(self, connection: socket.socket) -> None:
         conversation = self._start_conversation()
@@ -47,7 +47,7 @@ class Server:
                     if line.endswith(b"\n"):  # else its sender was killed while writing
                         connection.sendall(conversation.answer(line))
         except (OSError, ProtocolError) as error:
-            logger.debug("a connection ended early: %s", error)
+            _log.debug("a connection ended early: %s", error)
         finally:
             conversation.close()
 
@@ -56,5 +56,5 @@ class Server:
         try:
             self._socket.shutdown(socket.SHUT_RDWR)  # wakes the thread that accepts
         except OSError as error:
-            logger.debug("cannot shut the socket down: %s", error)
+            _log.debug("cannot shut the socket down: %s", error)
         self._socket.close()

@@ -24,7 +24,7 @@ from .tally import Tally
 if TYPE_CHECKING:
     from .workers import Worker
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _ROOM_FOR_PRECOMPILED_HEADERS = 4 * GIB
 
@@ -119,7 +119,7 @@ class CompileService:
         if not self._options.may_precompile or self._workers:
             return ""
         if shutil.disk_usage(self._folder).free <= _ROOM_FOR_PRECOMPILED_HEADERS:
-            logger.debug("%s has no room for precompiled headers", self._folder)
+            _log.debug("%s has no room for precompiled headers", self._folder)
             return ""
         (self._folder / "pch").mkdir(exist_ok=True)
         return str(self._folder / "pch")

@@ -15,7 +15,7 @@ from .._runtime.rewrite.programs import compiler_environment
 from .._runtime.rewrite.record import Record
 from .._runtime.rewrite.unit import Unit
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class TaskRunner:
@@ -43,7 +43,7 @@ class TaskRunner:
         if not isinstance(result, TaskResult):
             return False
         if result.status != 0:
-            logger.debug("%s failed, status %d: %s", unit.source, result.status, result.diagnostics)
+            _log.debug("%s failed, status %d: %s", unit.source, result.status, result.diagnostics)
         return result.status == 0
 
     def compile_at_once(self, unit: Unit, options: Sequence[str]) -> None:
@@ -65,7 +65,7 @@ class TaskRunner:
 
     def _run(self, task: Record) -> Record | None:
         if not is_running(self._build.process):
-            logger.debug("ninja's shim in %s has ended; its task is dropped", self.folder)
+            _log.debug("ninja's shim in %s has ended; its task is dropped", self.folder)
             return None
         done = subprocess.run(
             helper_command("task"),
@@ -77,7 +77,7 @@ class TaskRunner:
         try:
             return protocol.decode(done.stdout)
         except protocol.ProtocolError:
-            logger.debug("a task ended, status %d: %s", done.returncode, os.fsdecode(done.stderr))
+            _log.debug("a task ended, status %d: %s", done.returncode, os.fsdecode(done.stderr))
             return None
 
 

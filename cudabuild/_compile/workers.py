@@ -18,7 +18,7 @@ from .._runtime.protocol import REFUSED, Ping, RemoteCompile, RemoteResult, Work
 from .._runtime.rewrite.record import Record
 from .admission import Admission, Node
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 _PING_SECONDS = 3
 _SILENCE_SECONDS = 30
@@ -67,11 +67,11 @@ class Worker:
         try:
             self._process.stdin.close()
         except OSError as error:
-            logger.debug("cannot close the pipe to %s: %s", self.node.name, error)
+            _log.debug("cannot close the pipe to %s: %s", self.node.name, error)
         try:
             self._process.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
-            logger.debug("the worker on %s did not end by itself", self.node.name)
+            _log.debug("the worker on %s did not end by itself", self.node.name)
             self._process.terminate()
         self._logging.join(_EXIT_SECONDS)
 
@@ -82,7 +82,7 @@ class Worker:
                 self._process.stdin.write(protocol.encode(message))
                 self._process.stdin.flush()
         except (OSError, ValueError) as error:  # `_listen` or `_ping` will give the node up
-            logger.debug("cannot write to %s: %s", self.node.name, error)
+            _log.debug("cannot write to %s: %s", self.node.name, error)
 
     def _listen(self) -> None:
         for line in self._process.stdout or ():
@@ -90,7 +90,7 @@ class Worker:
             try:
                 message = protocol.decode(line)
             except protocol.ProtocolError:  # a site's prolog may print too
-                logger.debug("%s printed: %s", self.node.name, os.fsdecode(line[:500]).rstrip())
+                _log.debug("%s printed: %s", self.node.name, os.fsdecode(line[:500]).rstrip())
                 continue
             if isinstance(message, WorkerReady):
                 usable = message.memory - _LEFT_FOR_THE_SYSTEM
@@ -103,12 +103,12 @@ class Worker:
 
     def _log_stderr(self) -> None:
         for line in self._process.stderr or ():
-            logger.debug("%s said: %s", self.node.name, os.fsdecode(line).rstrip())
+            _log.debug("%s said: %s", self.node.name, os.fsdecode(line).rstrip())
 
     def _ping(self) -> None:
         while not self._ended.wait(_PING_SECONDS):
             if time.monotonic() - self._last_heard > _SILENCE_SECONDS:
-                logger.debug("%s has been silent for %d s", self.node.name, _SILENCE_SECONDS)
+                _log.debug("%s has been silent for %d s", self.node.name, _SILENCE_SECONDS)
                 self._give_up()
                 self._process.kill()
                 return

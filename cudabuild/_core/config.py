@@ -49,7 +49,8 @@ def load_config(environ: Environ, flags: Mapping[str, object], cwd: Path) -> Con
 
     folders = []
     for layer, path, table in _files(environ, cwd, warnings):
-        folders += [path.parent] if layer is not Source.PROJECT_FILE else []
+        if layer is not Source.PROJECT_FILE:
+            folders.append(path.parent)
         for key, value in check_format(table, path).items():
             name, place = key.replace("-", "_"), place_of(key, path)
             if name not in FIELDS:

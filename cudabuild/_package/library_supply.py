@@ -218,7 +218,8 @@ class LibrarySupply:
                     before = package.top_level_modules
                     if with_torch:
                         before = ["torch", *before]
-                        depends_on += [torch] if torch else []
+                    if with_torch and torch:
+                        depends_on.append(torch)
                     family = self._family(copy)
                     used = [one for one in family if one.path.name in loaded.process.by_name]
                     infos = tuple(distribution.info for distribution in depends_on)

@@ -136,8 +136,9 @@ def _setup_cfg_metadata(folder: Path) -> dict[str, str]:
 
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     with logging_errors(_log, "reading setup.cfg", configparser.Error):
-        parser.read_string(text)
-        return {key: value for key, value in parser.items("metadata") if ":" not in value}
+        parser.read_file(text.splitlines())
+        values = parser.items("metadata")
+        return {key: value for key, value in values if re.fullmatch(r"[\w.+!-]+", value)}
     return {}
 
 
