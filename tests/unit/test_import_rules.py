@@ -60,7 +60,7 @@ def test_every_folder_has_a_layer_and_is_in_the_docs():
     assert [folder for folder in folders if folder not in docs] == []
 
 
-@pytest.mark.parametrize("folder", LAYER_OF)
+@pytest.mark.parametrize("folder", sorted(LAYER_OF))
 def test_imports_go_one_way(folder):
     upward = [
         (path.name, name)
