@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9]+(?:[-_][A-Za-z0-9]+)*")
+# Such as x>=2.0.* or torch>=2.1+cu118: pip before 24.1 takes them, and `packaging` does not.
+_LEGACY_REQUIREMENT = re.compile(
+    r"(?P<name>\w[\w.-]*) *(?P<extras>\[[^\]]*\])? *(?P<specifier>[<>=!~][^;/]+)(?P<marker>;.*)?"
+)
 _ARCHIVE = re.compile(r"(.+?)(?:-\d[^/]*)?\.(?:whl|tar\.\w+|tgz|zip)")
 
 
@@ -43,8 +47,10 @@ def requirement_name(text: str) -> str:
     """Give the canonical name in a requirement; empty if it is none."""
     if _PLAIN_NAME.fullmatch(text):
         return canonical_name(text)
-    requirement = parse_requirement(text)
-    return canonical_name(requirement.name) if requirement else ""
+    if requirement := parse_requirement(text):
+        return canonical_name(requirement.name)
+    legacy = _LEGACY_REQUIREMENT.fullmatch(text.strip())
+    return canonical_name(legacy["name"]) if legacy else ""
 
 
 def applies(requirement: Requirement, markers: Mapping[str, str], extra: str = "") -> bool:
@@ -100,10 +106,14 @@ def parse_wanted(text: str) -> Wanted:
             requirement.url or "",
             has_marker=requirement.marker is not None,
         )
+    if legacy := _LEGACY_REQUIREMENT.fullmatch(text):
+        extras = tuple(sorted(re.findall(r"[\w.-]+", legacy["extras"] or "")))
+        name, specifier = canonical_name(legacy["name"]), legacy["specifier"].replace(" ", "")
+        return Wanted(text, name, extras, specifier, has_marker=bool(legacy["marker"]))
     with_extras = re.fullmatch(r"(.*)\[([^\]]*)\]", text, re.DOTALL)
-    location, extras = with_extras.groups() if with_extras else (text, "")
+    location, listed = with_extras.groups() if with_extras else (text, "")
     file = os.path.basename(location.partition("#")[0])
     named = re.search(r"[#&]egg=([\w.-]+)", text) or re.fullmatch(r"(.+?)-\d.*", file)
     is_named = named and ("egg=" in text or _ARCHIVE.fullmatch(file))
     name = canonical_name(named[1]) if named and is_named else ""
-    return Wanted(text, name, tuple(re.findall(r"[\w.-]+", extras)), location=location)
+    return Wanted(text, name, tuple(re.findall(r"[\w.-]+", listed)), location=location)

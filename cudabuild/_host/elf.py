@@ -126,6 +126,8 @@ class SharedLibrary:
 
     def defines(self, reference: Reference) -> bool:
         """Tell whether ld.so would bind the reference here, as check_match in dl-lookup.c does."""
+        if ".dynsym" not in self._extents:  # stripped of its section headers: we cannot tell
+            return True
         for index in self._definitions.get(reference.name, ()):
             number, is_hidden = index & ~_HIDDEN_VERSION, index & _HIDDEN_VERSION
             version = self._defined_by_index.get(number, "")

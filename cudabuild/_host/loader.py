@@ -82,6 +82,8 @@ class DynamicLoader:
         self._python = python
         self._torch_folder = torch_folder
         self._environ = environ
+        searched = {"LD_LIBRARY_PATH": environ.get("LD_LIBRARY_PATH", "").replace(";", ":")}
+        self._from_environment = path_entries("LD_LIBRARY_PATH", searched)
         self._opened: dict[tuple[Path, int, int], SharedLibrary | None] = {}
 
     def read(self, path: Path) -> SharedLibrary | None:
@@ -105,7 +107,7 @@ class DynamicLoader:
         # The program's own $ORIGIN is the only one that ld.so resolves.
         interpreter = [self._python.resolve()] if self._python else []
         named = re.findall(r"[^\s:]+", self._environ.get("LD_PRELOAD", ""))
-        found = [self._find(name, path_entries("LD_LIBRARY_PATH", self._environ)) for name in named]
+        found = [self._find(name, self._from_environment) for name in named]
         for path in (*(library.path for library in found if library), *interpreter, *preloads):
             self._open_into(process, path, is_global=True)
         if with_torch and self._torch_folder:
@@ -137,11 +139,10 @@ class DynamicLoader:
             # RUNPATH hides the library's own RPATH, also from what it loads.
             own_rpath = [] if user.runpath else _expand(user.rpath, origins)
             rpath = own_rpath + inherited.get(user, [])
-            from_environment = path_entries("LD_LIBRARY_PATH", self._environ)
             if user.runpath:
-                folders = from_environment + _expand(user.runpath, origins)
+                folders = self._from_environment + _expand(user.runpath, origins)
             else:
-                folders = rpath + from_environment
+                folders = rpath + self._from_environment
             for soname in user.needed:
                 found = by_name.get(soname)
                 if found is None and user in loaded.new:
@@ -155,6 +156,12 @@ class DynamicLoader:
                 if found and found not in loaded.scope:
                     loaded.scope.append(found)
         return loaded
+
+    @functools.cached_property
+    def machine(self) -> str:
+        """The kind of CPU that the Python is for, as ELF names it; empty if that is unknown."""
+        python = self.read(self._python.resolve()) if self._python else None
+        return python.machine if python else ""
 
     @functools.cached_property
     def _interpreter_rpath(self) -> list[str]:
@@ -180,7 +187,11 @@ class DynamicLoader:
         if "/" in soname:
             yield soname
             return
-        yield from (os.path.join(_without_parents(folder), soname) for folder in folders)
+        for folder in map(_without_parents, folders):
+            yield os.path.join(folder, soname)
+            # ld.so prefers these where the CPU suits them; they have the same symbols.
+            if os.path.isdir(f"{folder}/glibc-hwcaps"):
+                yield from sorted(map(str, Path(folder).glob(f"glibc-hwcaps/*/{soname}")))
         yield self._system_cache.get(soname, "")
         yield from (f"{folder}/{soname}" for folder in sorted(SYSTEM_LIBRARY_FOLDERS))
 

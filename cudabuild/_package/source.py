@@ -51,7 +51,8 @@ def read_source(folder: Path) -> Source:
     given = _setup_arguments(setup)
     scripts = "\n".join([setup, *_helpers(folder, setup)])
     cmake = read_start(folder / "CMakeLists.txt")
-    declared = [*system.get("requires", ["setuptools>=40.8.0"]), *given.get("setup_requires", [])]
+    declared = _lines(system.get("requires", ["setuptools>=40.8.0"]))
+    declared += _lines(given.get("setup_requires"))
     stated = _core_metadata(folder)
     configured = _setup_cfg_metadata(folder)
 
@@ -68,12 +69,12 @@ def read_source(folder: Path) -> Source:
         version=field("version"),
         requires=tuple(requires),
         extras=tuple(extras),
-        build_requires=tuple(map(str, declared)),
-        backend=system.get("build-backend", _LEGACY_BACKEND),
-        backend_path=tuple(str(folder / entry) for entry in system.get("backend-path", [])),
+        build_requires=tuple(declared),
+        backend=str(system.get("build-backend", _LEGACY_BACKEND)),
+        backend_path=tuple(str(folder / entry) for entry in _lines(system.get("backend-path"))),
         imports=frozenset(name.partition(".")[0] for name in _IMPORTS.findall(scripts)),
         uses_torch=bool(
-            any(map(_is_torch, map(str, declared)))
+            any(map(_is_torch, declared))
             or _IMPORTS_TORCH.search(scripts)
             or _FINDS_TORCH.search(cmake)
         ),
@@ -103,6 +104,13 @@ def release_number(source: Source) -> str:
     return ""
 
 
+def _lines(value: object) -> list[str]:
+    """Read a list of strings, or one string of lines. The installer refuses anything else."""
+    items = value if isinstance(value, (list, tuple, set)) else [value]
+    texts = [item for item in items if isinstance(item, str)]
+    return [line.strip() for text in texts for line in text.splitlines() if line.strip()]
+
+
 def _is_torch(requirement: str) -> bool:
     # The first test spares most starts the import of `packaging`.
     return "torch" in requirement.lower() and requirement_name(requirement) == "torch"
@@ -124,7 +132,9 @@ def _core_metadata(folder: Path) -> Table:
         return {}
     from packaging.metadata import parse_email
 
-    return dict(parse_email(text)[0])
+    fields, repeated = parse_email(text)
+    firsts = {key: repeated[key][0] for key in ("name", "version") if repeated.get(key)}
+    return {**firsts, **fields}
 
 
 def _setup_cfg_metadata(folder: Path) -> dict[str, str]:
@@ -179,9 +189,6 @@ def _setup_arguments(text: str) -> dict[str, Any]:
                     arguments[keyword.arg or ""] = ast.literal_eval(value)
                 except (ValueError, TypeError):
                     continue
-    for key in ("setup_requires", "install_requires"):
-        if isinstance(arguments.get(key), str):
-            arguments[key] = arguments[key].split("\n")
     return arguments
 
 
@@ -194,11 +201,13 @@ def _requirements(
         read_start(path).partition("\n[")[0] for path in folder.glob("*.egg-info/requires.txt")
     ]
     from_egg = [line for line in "".join(listed[:1]).split("\n") if line[:1].isalnum()]
-    requires = list(project.get("dependencies") or given.get("install_requires") or from_egg)
-    extras = project.get("optional-dependencies") or given.get("extras_require") or {}
+    requires = _lines(project.get("dependencies") or given.get("install_requires") or from_egg)
+    extras = project.get("optional-dependencies") or given.get("extras_require")
+    if not isinstance(extras, dict):
+        return requires, []
     for extra, items in extras.items():
-        for item in [items] if isinstance(items, str) else items:
+        for item in _lines(items):
             requirement, _, marker = item.partition(";")
             condition = f"({marker}) and " if marker else ""
             requires.append(f'{requirement} ; {condition}extra == "{extra}"')
-    return [line for line in requires if line.strip()], list(extras)
+    return requires, list(map(str, extras))

@@ -173,6 +173,31 @@ def test_an_extension_binds_at_once_whatever_its_name(shell, verify, suffix):
     assert "needs absent," in verify(made, status=1)["undefined-symbol"]["message"]
 
 
+def test_verify_follows_the_loader_into_its_corners(shell, verify):
+    def agree(path, **variables):
+        load = ["python", "-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", path]
+        loads = shell.run(*load, status=None, **variables).returncode == 0
+        assert (verify(path, **variables) == {}) == loads
+        return loads
+
+    def overwrite(path, offset, data):
+        with path.open("r+b") as file:
+            file.seek(offset)
+            file.write(data)
+
+    needed = compile_library(shell.folder / "lib/libb.so", "int f(void) { return 1; }")
+    source = "int f(void); int g(void) { return f(); }"
+    user = compile_library(shell.folder / "x.so", source, f"-L{needed.parent}", "-lb")
+    assert not agree(user) and agree(user, LD_LIBRARY_PATH=f"/none;{needed.parent}")
+    tools.link(shell.folder / "tuned/glibc-hwcaps/x86-64-v2/libb.so", needed)
+    assert agree(user, LD_LIBRARY_PATH=shell.folder / "tuned")
+    overwrite(needed, 40, bytes(8))  # e_shoff, e_shnum and e_shstrndx, as sstrip leaves them
+    overwrite(needed, 60, bytes(4))
+    assert agree(user, LD_LIBRARY_PATH=needed.parent)
+    overwrite(user, 18, b"\xb7\0")  # e_machine: AArch64
+    assert not agree(user, LD_LIBRARY_PATH=needed.parent)
+
+
 def test_origin_is_the_folder_by_which_a_library_is_opened(shell, verify):
     helper = compile_library(shell.site / "helper/libhelper.so", "", "-Wl,-soname,libhelper.so")
     made = compile_library(shell.folder / "cache/x.so", "", helper, "-Wl,-rpath,$ORIGIN/../helper")

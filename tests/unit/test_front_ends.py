@@ -30,6 +30,7 @@ def parsed(line, cwd=Path("/"), **environ):
         ("python -I -m pip --log install wheel x", Activity.PACKAGES, ["x"]),
         ("python -Impip install -Ut folder x --no-bin y", Activity.PACKAGES, ["x"]),
         ("uv --directory pip pip install -p 3.12 x", Activity.PACKAGES, ["x"]),
+        ("pip install A_b[x]>=2.0.* torch>=2.1+cu118", Activity.PACKAGES, ["a-b", "torch"]),
         ("python -m build", Activity.PACKAGES, []),
         ("python setup.py build_ext", Activity.SETUP_SCRIPT, []),
         ("./configure", Activity.NATIVE, []),

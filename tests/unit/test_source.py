@@ -1,6 +1,10 @@
 """A source tree is read without running any of it."""
 
+import json
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cudabuild._package.source import read_source
 
@@ -32,3 +36,27 @@ def test_pkg_info(tmp_path, newline, encoding):
 def test_a_broken_setup_cfg_is_left_for_setuptools_to_judge(tmp_path):
     (tmp_path / "setup.cfg").write_text("name = no section\n")
     assert read_source(tmp_path).name == ""
+
+
+def test_the_first_of_two_names_counts(tmp_path):
+    (tmp_path / "PKG-INFO").write_text("Metadata-Version: 2.1\nName: a\nName: b\n")
+    assert read_source(tmp_path).name == "a"
+
+
+VALUES = st.recursive(
+    st.integers() | st.booleans() | st.sampled_from(["torch", "", "a\nb"]),
+    lambda inner: st.lists(inner, max_size=2),
+)
+
+
+@given(VALUES, VALUES)
+def test_a_value_of_the_wrong_type_is_passed_over(tmp_path_factory, value, other):
+    folder, written = tmp_path_factory.mktemp("tree"), json.dumps(value)
+    keywords = f"install_requires={value!r}, extras_require={{'x': {other!r}}}"
+    (folder / "setup.py").write_text(f"setup(name='a', setup_requires=None, {keywords})")
+    keys = "".join(f"{key} = {written}\n" for key in ("requires", "backend-path", "build-backend"))
+    project = f"dependencies = {written}\noptional-dependencies = {json.dumps(other)}"
+    (folder / "pyproject.toml").write_text(f"[build-system]\n{keys}[project]\n{project}")
+    source = read_source(folder)
+    assert source.name == "a" and {*source.build_requires} <= {"torch", "a", "b"}
+    assert source.uses_torch == (value == "torch" or (type(value) is list and "torch" in value))

@@ -43,6 +43,16 @@ class LoadCheck:
         return binaries.loader.dlopen(library, process, final_folder)
 
     def check(self, library: SharedLibrary, final_folder: Path | None = None) -> Iterator[Finding]:
+        machine = self.surroundings.binaries.loader.machine
+        if machine and library.machine != machine:
+            # A package may ship plain libraries for several CPUs, and pick one.
+            if library.is_python_extension or not self.siblings:
+                message = (
+                    f"{library.path.name} is for another kind of CPU ({library.machine}) "
+                    f"than the target Python ({machine})"
+                )
+                yield Finding("built-for-other-cpu", ERROR, message, self.rebuild)
+            return
         with_torch = uses_torch(library)
         if with_torch and self.surroundings.binaries.torch is None:
             message = f"{library.path.name} needs torch, and the target Python has none"
