@@ -26,7 +26,8 @@ def check_tools(
     subjects: Subjects, request: Request, argv: Sequence[str], environ: Environ, fixes: Fixes
 ) -> Iterator[Finding]:
     wanted: dict[str, Version] = {}
-    for _, recipe, source, _, _ in subjects:
+    for subject in subjects:
+        recipe, source = subject.recipe, subject.source
         if recipe:
             wanted |= {tool: parse_version(version) for tool, version in recipe.tools.items()}
         if source and source.least_cmake and _uses_cmake_on_path(source, request):

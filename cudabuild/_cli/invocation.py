@@ -21,6 +21,8 @@ def describe_invocation(parsed: Parsed, environ: Environ) -> Invocation:
     options = vars(parsed.options)
     variables, command = split_assignments(options["words"])
     switches = ["--" + name.replace("_", "-") for name in _SWITCHES if options.get(name)]
+    if options.get("verbose", 0) > 1:
+        switches.insert(0, "--verbose")
     if parsed.name == "explain":
         subcommand = []  # what failed is the log's command, not this one
     elif parsed.name == "run" and not COMMANDS.keys() & command[:1]:

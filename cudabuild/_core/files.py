@@ -123,7 +123,9 @@ def check_table(
             raise UserError(f"{place_of(key, path)}: unknown key {key}", suggest(key, types))
         if not isinstance(value, types[key]):
             wanted = _TYPE_NAMES.get(types[key], "true or false")
-            raise UserError(f"{place_of(key, path)}: {key} is {value!r}", f"make it {wanted}")
+            is_one_table = types[key] is list and isinstance(value, dict)
+            fix = f"write [[{key}]], or make it a list" if is_one_table else f"make it {wanted}"
+            raise UserError(f"{place_of(key, path)}: {key} is {value!r}", fix)
     for key in required:
         if key not in table:
             raise UserError(f"{path}: the key {key} is missing", "see docs/extending.md")

@@ -46,7 +46,8 @@ def run_and_capture(
         result = Captured(TIMED_OUT, "", f"no answer in {timeout:g} s")
     except (OSError, ValueError) as error:
         result = Captured(NOT_STARTED, "", str(error))
-    seconds, command = time.monotonic() - started, shlex.join(map(str, argv)).replace("\n", " ")
+    seconds = time.monotonic() - started
+    command = shlex.join("<script>" if "\n" in word else word for word in map(str, argv))
     failure = f": {result.stderr.strip()[-_LONGEST_LOGGED:]}" if result.status else ""
     _log.debug("ran %s in %.3f s, status %d%s", command, seconds, result.status, failure)
     return result

@@ -83,6 +83,8 @@ def verify(build: Build) -> Outcome:
         unchanged = build.supply.binaries if build.supply and not build.rebuilds else None
         surroundings = verification.surroundings_of(survey, unchanged)
         found += _check_packages(build, surroundings)
+    if settings.verify:
+        found += verification.check_other_sites(survey, build.command_started_ns)
     return Done(apply_ignores(found, settings.ignore))
 
 

@@ -92,7 +92,6 @@ def _run_stages(build: Build) -> int:
     for _ in range(_MOST_PLANS):
         outcome = _run_until_not_done(build)
         if isinstance(outcome, Replan):
-            _log.debug("planning again: %s", outcome.reason.value)
             build.replan()
         elif isinstance(outcome, Failed):
             build.findings += outcome.findings
@@ -105,8 +104,8 @@ def _run_stages(build: Build) -> int:
 def _run_until_not_done(build: Build) -> Outcome:
     for stage in STAGES:
         outcome = stage(build)
-        _log.debug("%s: %s", stage.__name__, type(outcome).__name__)
         if not isinstance(outcome, Done):
+            _log.debug("%s gave %r", stage.__name__, outcome)
             return outcome
         build.findings += outcome.findings
     return Done()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
+import shlex
 import shutil
 import tempfile
 import threading
@@ -32,6 +34,8 @@ from .._toolchain.view import make_view
 from .plan import Plan
 from .survey import Survey
 from .verification import library_supply
+
+_log = logging.getLogger(__name__)
 
 
 class _Gate:
@@ -194,5 +198,6 @@ class Session:
             return status
         finally:
             seconds = round(time.monotonic() - started, 2)
+            _log.debug("ran %s in %.2f s, status %s", shlex.join(argv), seconds, status)
             self.timings.append({"command": list(argv), "status": status, "seconds": seconds})
             self.record.flush()

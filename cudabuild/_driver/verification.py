@@ -18,6 +18,7 @@ from .._diagnose.verify.importing import check_import
 from .._diagnose.verify.surroundings import Surroundings
 from .._host.binaries import SHARED_LIBRARY_NAME, TargetBinaries
 from .._host.installed import Distribution
+from .._host.torch import find_torch
 from .._package.hook_service import Package
 from .._package.job_needs import find_job_needs
 from .._package.library_supply import LibrarySupply
@@ -96,6 +97,26 @@ def check_setup_script(plan: Plan, started_ns: int) -> list[Finding]:
     )
     surroundings = surroundings_of(plan.survey)
     return list(checks.check_tree(subject.name, files, subject.recipe, facts, surroundings))
+
+
+def check_other_sites(survey: Survey, started_ns: int) -> Iterator[Finding]:
+    """Check NVIDIA's libraries for what has just gone into a folder that Python does not own."""
+    call, python = survey.call, survey.toolchain.python
+    sites = call.frontend.other_sites(python) if python else []
+    if python is None or not sites:
+        return
+    python = python._replace(path=(*sites, *python.path))
+    binaries = TargetBinaries(python, find_torch(python, call.storage), call.environ)
+    surroundings = surroundings_of(survey, binaries)
+    # Python reads no .pth file in a folder on PYTHONPATH, so nothing could load a newer copy first.
+    fix = Fix.advice("install it into a virtual environment: there a newer library can be added")
+    for package in binaries.distributions.values():
+        if package.site in sites and package.info.stat().st_ctime_ns >= started_ns:
+            found = [
+                *checks.check_prebuilt_parts(package, surroundings),
+                *checks.check_nvidia_libraries(package, surroundings),
+            ]
+            yield from (one._replace(fix=fix) for one in found if one.code == "library-too-old")
 
 
 def check_imports(names: Iterable[str], plan: Plan, surroundings: Surroundings) -> list[Finding]:

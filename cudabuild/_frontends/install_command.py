@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 
 from .._core.process import Environ, is_on
 from .._core.requirements import Wanted, canonical_name, satisfies
+from .._core.versions import format_version
 from .._host.installed import Distribution
+from .._host.python import TargetPython
 from .._host.torch import Torch
 from .options import OPERAND, Grammar, Option, Options
 from .protocol import Action, CommandFacts, Frontend, Runner, Step
@@ -157,6 +159,18 @@ class InstallCommand(Frontend):
             Step(Action.BUILD, BUILD_TEXT, (*head, "--no-deps", *words), files),
             Step(Action.BUILD, "install what they depend on", (*head, *unforced), files),
         ]
+
+    def other_sites(self, python: TargetPython) -> list[Path]:
+        if target := self.options.last("--target"):
+            return [Path(target).absolute()]
+        prefix, root = self.options.last("--prefix"), self.options.last("--root")
+        if not (prefix or root):
+            return []
+        place = Path(prefix).absolute() if prefix else python.prefix
+        if root:
+            place = Path(root).absolute() / place.relative_to("/")
+        site = f"lib*/python{format_version(python.version[:2])}*/*-packages"
+        return sorted([*place.glob(site), *place.glob(f"local/{site}")])  # Debian adds local/
 
     def may_change_torch(self, torch: Torch | None) -> bool:
         named = self.request.named("torch")

@@ -94,6 +94,10 @@ class Frontend(Protocol):
 
         return Pip(facts.python, facts.torch, facts.environ)
 
+    def other_sites(self, python: TargetPython) -> list[Path]:
+        """Give the folders outside the Python's own into which the command has installed."""
+        return []
+
     def may_change_torch(self, torch: Torch | None) -> bool:
         return False
 

@@ -185,7 +185,8 @@ def _statements(script: str) -> list[ast.stmt]:
         warnings.simplefilter("ignore")  # the tools leave backslashes unescaped
         try:
             return ast.parse(script).body
-        except SyntaxError:
+        except SyntaxError as error:
+            _log.debug("a modulefile has printed text of its own: %s", error)
             ours = re.findall(r"^(?:os\.environ\[|del os\.environ\[|_mlstatus).*", script, re.M)
             return ast.parse("\n".join(ours)).body
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shutil
 import threading
@@ -35,6 +36,7 @@ from .spec import BuildInputs, BuildSpec, make_spec
 from .subjects import Subject, SubjectFinder
 from .wheel_cache import WheelCache
 
+_log = logging.getLogger(__name__)
 _SECONDS_TO_STOP_THE_INSTALLER = 5
 
 
@@ -132,11 +134,11 @@ class HookService:
         mergeable = []
         if settings.merge and subject.recipe:
             mergeable = mergeable_files(subject.recipe, folder, self.inputs.environ)
+        _log.debug("met %s in %s; its wheel's key is %r", subject.name, folder, spec.wheel_key)
         overlay = self.folder / f"requirements-{len(self.met)}"
         return Package(subject, subject.source, spec, spec.wheel_key, mergeable, overlay)
 
-    def _stop_on_errors(self, subject: Subject, found: Iterable[Finding]) -> None:
-        findings = apply_ignores(found, self.inputs.settings.ignore)
+    def _stop_on_errors(self, subject: Subject, findings: list[Finding]) -> None:
         if errors(findings):
             raise PackageBlocked(subject, findings)
         self.console.report(findings)
@@ -159,7 +161,8 @@ class HookService:
             return wheelfile.write_provisional_metadata(package.source, into)
         if recipe and recipe.library_symbols and not wants_metadata:
             # Before the first compile, so that none is in vain.
-            self._stop_on_errors(package.subject, self.gate.provide_libraries(recipe))
+            found = apply_ignores(self.gate.provide_libraries(recipe), self.inputs.settings.ignore)
+            self._stop_on_errors(package.subject, found)
         wheel = None
         if package.key and message.hook.endswith("wheel"):
             wheel = self._cache.find(package.key, message.config)
@@ -192,6 +195,9 @@ class HookService:
             variables |= forced_rebuild(self.folder, self.inputs.environ)
         env = {**self.environment, **variables}
         environment = BuildEnvironment(spec, package.source, self.installer, env, package.overlay)
+        _log.debug(
+            "%s: isolated %s, with torch %s", package.subject.name, spec.isolated, spec.uses_torch
+        )
         if spec.isolated or spec.uses_torch:
             package.requirements = environment.fill(editable)
         for note in environment.notes:
@@ -207,7 +213,8 @@ class HookService:
             return {}
         script = Path(recipe.parts_script)
         found = parts.list_parts(script, python.executable, package.source.folder, env)
-        self._stop_on_errors(subject, parts.check_parts(subject.name, found, environ))
+        findings = parts.check_parts(subject.name, found, environ)
+        self._stop_on_errors(subject, apply_ignores(findings, self.inputs.settings.ignore))
         package.expected = parts.expected_files(found)
         if package.expected:
             names = ", ".join(part.name for part in found if not part.reason)

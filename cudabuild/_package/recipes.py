@@ -193,7 +193,7 @@ def _checked_keys(
             wanted = list if key == "needs_when" else str
             items = value.values() if isinstance(value, dict) else value
             if not all(isinstance(item, wanted) for item in items):
-                fix = "put each value in quotes"
+                fix = "put each value in quotes, and each key that holds a dot"
                 raise UserError(f"{place_of(key, path)}: {key} holds a wrong kind of value", fix)
     _check_archs(entry.get("archs", {}), path)
     if entry.get("parts_script"):

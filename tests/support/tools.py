@@ -1,5 +1,6 @@
 """The real tools that tests/setup installs, and made-up trees around them."""
 
+import glob
 import os
 import shutil
 from pathlib import Path
@@ -9,7 +10,8 @@ TOOLS = Path(os.environ.get("TEST_TOOLS") or Path.home() / ".cache/cudabuild-tes
 CUDA = TOOLS / "cuda/nvidia/cu13"
 NVCC = CUDA / "bin/nvcc"
 TORCH_PYTHON = (TOOLS / "torch").resolve() / "bin/python"
-TORCH_SITE = next(TORCH_PYTHON.parent.parent.glob("lib/python*/site-packages"), Path("missing"))
+_TORCH_SITES = glob.glob(f"{TORCH_PYTHON.parent.parent}/lib/python*/site-packages")
+TORCH_SITE = Path(_TORCH_SITES[0] if _TORCH_SITES else "missing")
 WHEELS = TORCH_SITE / "nvidia"
 MODULE_COMMANDS = {
     "lmod": ("LMOD_CMD", Path("/usr/share/lmod/lmod/libexec/lmod")),

@@ -97,6 +97,15 @@ def test_where_no_wheel_has_the_symbol_the_install_fails(shell, index):
     assert not list(shell.site.glob("*cudabuild*"))
 
 
+@pytest.mark.parametrize("option", ["--target", "--prefix", "--root"])
+def test_outside_the_environment_nothing_can_be_added_so_the_install_fails(shell, index, option):
+    index("curandNext")
+    said = shell.cudabuild(*INSTALL, "--no-deps", option, "elsewhere", "needy", status=1).stderr
+    assert "virtual environment" in printed_fix(said, "library-too-old")
+    make_wheel(shell.folder / "index", "metrics", "1.0", {"metrics.py": ""})
+    shell.cudabuild(*INSTALL, option, "elsewhere", "metrics")
+
+
 def test_a_library_that_a_recipe_calls_optional_is_not_replaced(shell, index):
     index("curandNext")
     text = 'name = "needy"\noptional_libraries = ["libcore.so"]\n'

@@ -42,7 +42,7 @@ def test_deepspeed_builds_for_cuda_unless_the_user_says_otherwise(plan):
     assert "DS_ACCELERATOR" not in plan("pip", "install", "deepspeed", DS_ACCELERATOR="cpu")["env"]
 
 
-def test_flash_attn_gets_its_own_architectures_and_no_misfit_download(plan):
+def test_flash_attn_gets_its_own_architectures_and_no_download_that_does_not_fit(plan):
     env = plan("--arch=86,90", "pip", "install", "flash-attn")["env"]
     assert (env["FLASH_ATTN_CUDA_ARCHS"], env["FLASH_ATTENTION_FORCE_BUILD"]) == ("80;90", "TRUE")
 

@@ -20,6 +20,7 @@ def test_a_failed_probe_is_in_the_builds_folder_and_not_on_the_screen(shell):
     said = shell.cudabuild("--ignore=all", "sh", "-c", "true # make").stderr
     (log,) = shell.folder.glob("home/.local/share/cudabuild/builds/*/debug.log")
     assert re.search(FAILED_PROBE, log.read_text()) and not re.search(FAILED_PROBE, said)
+    assert re.search(r"ran sh -c 'true # make' in [\d.]+ s, status 0", log.read_text())
     assert log.stat().st_mode & 0o077 == 0
 
 
