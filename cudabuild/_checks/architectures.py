@@ -11,7 +11,7 @@ from .._core.finding import ERROR, WARNING, Finding, Severity
 from .._core.fix import Fix
 from .._core.versions import Version
 from .._host.torch import Torch
-from .._package.archs import unbuildable
+from .._package.archs import substitute, unbuildable
 from .._package.prebuilt_wheel import why_no_download
 from .._package.recipes import Recipe
 from .._package.subjects import Subjects
@@ -36,6 +36,7 @@ def check_architectures(
     for recipe in subjects.recipes if chosen.known else []:
         compiles_here = bool(why_no_download(recipe, toolchain.torch, is_offline))
         yield from _check_package(chosen, recipe, buildable, compiles_here, other_toolkit)
+        yield from _check_users_list(chosen, recipe)
 
 
 def _again_for(archs: Iterable[Arch]) -> Fix:
@@ -87,6 +88,18 @@ def _check_torch(chosen: Architectures, torch: Torch) -> Iterator[Finding]:
     yield Finding("arch-not-in-torch", WARNING, message, fix)
 
 
+def _check_users_list(chosen: Architectures, recipe: Recipe) -> Iterator[Finding]:
+    """The user's TORCH_CUDA_ARCH_LIST stands, also where a recipe would have put 9.0a for 9.0."""
+    if not chosen.is_users_torch_list or "variable" in recipe.archs:
+        return
+    needed = substitute(chosen.archs, recipe)
+    if set(needed) != set(chosen.archs):
+        listed = ";".join(arch.for_torch for arch in needed)
+        message = f"{recipe.name} needs {listed} for all its kernels, and {chosen.origin} differs"
+        fix = Fix.set_variable("TORCH_CUDA_ARCH_LIST", listed)
+        yield Finding("arch-not-in-package", WARNING, message, fix)
+
+
 def _check_package(
     chosen: Architectures,
     recipe: Recipe,
@@ -100,7 +113,10 @@ def _check_package(
     never = unbuildable(recipe, chosen.gpus)
     rest = [gpu for gpu in chosen.archs if gpu in chosen.gpus and gpu not in lost]
     least = parse_archs(recipe.archs.get("least", ""))
-    other_gpus = _again_for(rest or recipe.own_archs(buildable)[-1:] or least or chosen.archs)
+    other_gpus = _again_for(rest or recipe.own_archs(buildable)[:1] or least or chosen.archs)
+    if not rest:
+        note = f"that is for another GPU; for {format_archs(lost)}, look for another release"
+        other_gpus = other_gpus.with_note(note)
     message = f"{recipe.name} has no code for {format_archs(lost)} ({chosen.origin})"
     if lost != never:
         message += " that this nvcc can build"

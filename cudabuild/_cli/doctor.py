@@ -9,6 +9,11 @@ from .._core.finding import WARNING, Finding, apply_ignores
 from .._driver import report
 from .._driver.plan import Plan, make_plan
 from .._driver.survey import Call, survey_and_check
+from .._host.installed import list_distributions
+from .._host.preloads import packages_served
+from .._host.python import TargetPython
+from .._package.prebuilt_parts import prebuilt_parts
+from .._package.recipes import Recipes
 from .._toolchain.cuda.fetch import will_fetch_toolkit
 from .._toolchain.view import make_view
 from .output import print_findings
@@ -43,8 +48,16 @@ def _further_findings(plan: Plan, probes: bool) -> Iterator[Finding]:
 
         make_view(plan.view, survey.call.environ)
         yield from probe_components(toolchain, plan.environment(), survey.fixes)
-    if toolchain.python:
+    if toolchain.python and _has_known_packages(toolchain.python, survey.recipes):
         from .._diagnose.verify.environment import check_known_packages
         from .._driver.verification import surroundings_of
 
         yield from check_known_packages(surroundings_of(survey))
+
+
+def _has_known_packages(python: TargetPython, recipes: Recipes) -> bool:
+    """Without any, `doctor` is spared the import of the whole of `verify`."""
+    present = list_distributions(python.path)
+    return any(map(packages_served, python.site_folders)) or any(
+        package.stamp or prebuilt_parts(package, present, recipes) for package in present.values()
+    )

@@ -94,7 +94,8 @@ def _check_packages(build: Build, surroundings: Surroundings) -> list[Finding]:
     found = list(dict.fromkeys(stale.values()))
     ours = {name for name, package in build.built.items() if package.subject.is_ours}
     for name in sorted(ours - stale.keys()) if call.settings.verify else ():
-        found += verification.check_built(build.built[name], build.plan, surroundings)
+        of_package = verification.check_built(build.built[name], build.plan, surroundings)
+        found += of_package if name in build.downloaded else map(_for_fresh_build, of_package)
     if build.supply is None:
         return found
     touched = _new(build, present) | ours
@@ -109,6 +110,13 @@ def _check_packages(build: Build, surroundings: Surroundings) -> list[Finding]:
         if not errors(found) and call.request.with_dependencies:
             found += verification.check_imports(ours, build.plan, surroundings)
     return [build.supply.with_own_advice(finding) for finding in found]
+
+
+def _for_fresh_build(finding: Finding) -> Finding:
+    """Building again is no fix for what has just been built against this torch."""
+    if finding.code != "built-for-other-torch":
+        return finding
+    return finding._replace(fix=Fix.advice("take a release whose source supports this torch"))
 
 
 def _check_staleness(build: Build, surroundings: Surroundings) -> dict[str, Finding]:

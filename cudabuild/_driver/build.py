@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from .._core.finding import Finding
 from .._frontends.protocol import Action, Step
 from .._host.installed import Distribution, list_distributions
 from .._package.hook_service import Package
-from .._package.library_supply import LibrarySupply
 from .._package.subjects import Subject
 from .plan import Plan, make_plan
 from .session import Session
 from .survey import Call, Survey, survey_and_check
+
+if TYPE_CHECKING:
+    from .._package.library_supply import LibrarySupply
 
 
 class Build:

@@ -12,7 +12,6 @@ from .._core.versions import format_size, parse_size
 from .._frontends.request import Activity
 from . import caches, report
 from .build import Build
-from .verification import diagnoser_of
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +55,8 @@ def _explain(build: Build) -> list[Finding]:
     call, log_file = build.call, build.session.record.log
     if call.request.activity is Activity.ENVIRONMENT:
         return []  # the cudabuild that ran its pip has spoken
+    from .verification import diagnoser_of
+
     diagnoser = diagnoser_of(build.survey)
     config_log = call.cwd / "config.log"
     try:

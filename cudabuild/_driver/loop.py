@@ -19,7 +19,7 @@ from .._core.finding import errors
 from .._core.storage import digest
 from .._frontends.protocol import Action
 from .._package.install_lock import Turn, take_turn
-from . import after_command, before_command, command, conclusion
+from . import before_command, command, conclusion
 from .build import Build
 from .launch import launch
 from .outcome import Done, Failed, Outcome, Replan
@@ -29,20 +29,6 @@ from .survey import survey_and_check
 
 _log = logging.getLogger(__name__)
 _MOST_PLANS = 12
-
-# A stage that has nothing to do, or has done it under an earlier plan, gives Done at once.
-STAGES: tuple[Callable[[Build], Outcome], ...] = (
-    before_command.stop_on_findings,
-    before_command.make_environment,
-    before_command.install_torch,
-    before_command.fetch_toolkit,
-    command.run_command,
-    after_command.notice_new_torch,
-    after_command.supply_libraries,
-    after_command.find_stale_packages,
-    after_command.rebuild_stale_packages,
-    after_command.verify,
-)
 
 
 def run_build(plan: Plan) -> int:
@@ -101,8 +87,25 @@ def _run_stages(build: Build) -> int:
     raise UserError(f"the plan changed {_MOST_PLANS} times", "see why in the build's debug.log", 1)
 
 
+def _stages(build: Build) -> Iterator[Callable[[Build], Outcome]]:
+    """A stage that has nothing to do, or has done it under an earlier plan, gives Done at once."""
+    yield before_command.stop_on_findings
+    yield before_command.make_environment
+    yield before_command.install_torch
+    yield before_command.fetch_toolkit
+    yield command.run_command
+    if build.call.request.builds_for_python or build.built:
+        from . import after_command  # late: the command need not wait for all that this imports
+
+        yield after_command.notice_new_torch
+        yield after_command.supply_libraries
+        yield after_command.find_stale_packages
+        yield after_command.rebuild_stale_packages
+        yield after_command.verify
+
+
 def _run_until_not_done(build: Build) -> Outcome:
-    for stage in STAGES:
+    for stage in _stages(build):
         outcome = stage(build)
         if not isinstance(outcome, Done):
             _log.debug("%s gave %r", stage.__name__, outcome)

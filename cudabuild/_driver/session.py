@@ -33,7 +33,6 @@ from .._toolchain.cuda.fetch import will_fetch_toolkit
 from .._toolchain.view import make_view
 from .plan import Plan
 from .survey import Survey
-from .verification import library_supply
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +49,8 @@ class _Gate:
         return findings
 
     def provide_libraries(self, recipe: Recipe) -> Iterable[Finding]:
+        from .verification import library_supply
+
         installs = self._survey.call.request.installs
         return library_supply(self._survey).provide_declared(recipe) if installs else ()
 

@@ -45,6 +45,11 @@ class SetupScript(Frontend):
             source_folder=Path(os.path.abspath(cwd / program[-1])).parent,
             makes_wheels="bdist_wheel" in words,
         )
+        # From setuptools 80 on, `develop` runs pip, whose isolation would hide torch. The hook
+        # still isolates a package that does not use it. pip reads 0 as "none" (pypa/pip#5735).
+        if "develop" in words and "PIP_NO_BUILD_ISOLATION" not in environ:
+            self.implied_variables = {"PIP_NO_BUILD_ISOLATION": "0"}
+            self.notes = ("the pip that `develop` runs will see the installed torch",)
 
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
         return [Step(Action.BUILD, "build", self.argv)]

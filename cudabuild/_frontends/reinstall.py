@@ -72,7 +72,8 @@ class Reinstaller(NamedTuple):
     def install_again(self, package: Distribution) -> Fix:
         """Give an install that changes no package and asks no index: only our checks run."""
         command = [*self._install(not self.has_pip), "--no-deps", package.name]
-        return Fix.cudabuild(*command, settings={"add_libraries": True})
+        fix = Fix.cudabuild(*command, settings={"add_libraries": True})
+        return fix.with_note("it may fetch a wheel of NVIDIA's, so add any index options of yours")
 
     def install(self, *requirements: str) -> Fix:
         return Fix.run(*self._install(not self.has_pip), *requirements)

@@ -31,7 +31,7 @@ def torch_variable(recipe: Recipe, toolchain: Toolchain) -> dict[str, Variable]:
     chosen = toolchain.architectures
     if chosen.is_users_torch_list or "variable" in recipe.archs:
         return {}
-    archs = _substitute(chosen.torch_list, recipe)
+    archs = substitute(chosen.torch_list, recipe)
     if archs == chosen.torch_list:
         return {}
     # The PTX of 9.0a serves no later GPU, so an older architecture has to supply it.
@@ -47,13 +47,13 @@ def torch_variable(recipe: Recipe, toolchain: Toolchain) -> dict[str, Variable]:
 def _needed_code(recipe: Recipe, toolchain: Toolchain) -> tuple[Arch, ...]:
     chosen = toolchain.architectures
     if not recipe.archs.get("supported"):
-        return _substitute(chosen.archs, recipe)
+        return substitute(chosen.archs, recipe)
     own = recipe.own_archs(toolchain.nvcc.architectures if toolchain.nvcc else ())
     nearest = [nearest_code(gpu.number, own) for gpu in chosen.gpus]
-    return _substitute([arch for arch in nearest if arch], recipe)
+    return substitute([arch for arch in nearest if arch], recipe)
 
 
-def _substitute(archs: Sequence[Arch], recipe: Recipe) -> tuple[Arch, ...]:
+def substitute(archs: Sequence[Arch], recipe: Recipe) -> tuple[Arch, ...]:
     """Apply the recipe's `instead`. A rule for 103 also covers 103a."""
     rules = recipe.archs.get("instead", {})
     instead = {parse_archs(old)[0].number: parse_archs(new)[0] for old, new in rules.items()}

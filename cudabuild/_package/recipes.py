@@ -15,6 +15,7 @@ from .._core.errors import UserError
 from .._core.files import Table, check_table, place_of
 from .._core.process import Environ, is_on
 from .._core.requirements import canonical_name
+from .._core.storage import Storage, file_stamp
 from .releases import Condition, is_valid_range, newest_allowed
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -96,12 +97,21 @@ class _RecipeFile(NamedTuple):
 class Recipes:
     """A site's or user's files are read at once, so that a mistake shows; ours only when needed."""
 
-    def __init__(self, data_dirs: Iterable[Path]) -> None:
-        self._added = _files_by_name(data_dirs)
+    def __init__(self, data_dirs: Iterable[Path], storage: Storage | None = None) -> None:
+        self._added = _files_by_name(added_files("recipes", data_dirs))
+        self._storage = storage
 
     @functools.cached_property
     def _shipped(self) -> dict[str, _RecipeFile]:
-        return _files_by_name([SHIPPED])
+        def parse() -> list[tuple[str, Table]]:
+            return [(str(path), entry) for path, entry in added_files("recipes", [SHIPPED])]
+
+        if self._storage:  # JSON is read ten times as fast as TOML
+            stamps = sorted(map(file_stamp, (SHIPPED / "recipes").iterdir()), key=str)
+            entries = self._storage.remember(["recipes", stamps], parse)
+        else:
+            entries = parse()
+        return _files_by_name((Path(path), entry) for path, entry in entries)
 
     @functools.cached_property
     def _by_name(self) -> dict[str, _RecipeFile]:
@@ -148,8 +158,8 @@ class Recipes:
         return None
 
 
-def _files_by_name(data_dirs: Iterable[Path]) -> dict[str, _RecipeFile]:
-    files = [_read(entry, path) for path, entry in added_files("recipes", data_dirs)]
+def _files_by_name(entries: Iterable[tuple[Path, Table]]) -> dict[str, _RecipeFile]:
+    files = [_read(entry, path) for path, entry in entries]
     return {
         canonical_name(name): file
         for file in files

@@ -55,6 +55,7 @@ class Listings:
 
     def __init__(self) -> None:
         self._listings: dict[str, frozenset[str]] = {}
+        self._found: dict[tuple[str, str], Found | None] = {}
 
     def names(self, folder: str | Path) -> frozenset[str]:
         folder = str(folder)
@@ -72,6 +73,11 @@ class Listings:
         return [f"{root}/{folder}" for folder in folders if folder.partition("/")[0] in present]
 
     def find(self, kind: ComponentKind, root: str) -> Found | None:
+        if (kind.name, root) not in self._found:
+            self._found[kind.name, root] = self._search(kind, root)
+        return self._found[kind.name, root]
+
+    def _search(self, kind: ComponentKind, root: str) -> Found | None:
         if not self.names(root):
             return None
         for base in (root, *self._subfolders(kind, root)):
@@ -124,7 +130,8 @@ class Listings:
     def library(self, folder: str | Path, stem: str) -> str:
         """The file that stands for a library: its soname if that is there."""
         present = self.names(folder)
-        shared = sorted((name for name in present if name.startswith(f"lib{stem}.so")), key=len)
+        start = f"lib{stem}.so"
+        shared = sorted([name for name in present if name.startswith(start)], key=len)
         static = [name for name in (f"lib{stem}.a", f"lib{stem}_static.a") if name in present]
         ordered = [name for name in shared if name[-1].isdigit()] + shared + static
         return next((name for name in ordered if os.path.exists(f"{folder}/{name}")), "")

@@ -100,6 +100,7 @@ QUOTED = [
         "RuntimeError: CUDA error: no kernel image is available for execution on the device",
     ),
     ("driver-too-old", "CUDA error: CUDA driver version is insufficient for CUDA runtime version"),
+    ("missing-library", "RuntimeError: cudnn shared object not found."),
     ("stub-driver", "Error 34: CUDA driver is a stub library"),
     ("out-of-memory", "slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch."),
     (

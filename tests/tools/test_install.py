@@ -135,6 +135,13 @@ def test_setup_py_rebuilds_a_working_tree_for_another_gpu(shell):
         assert gpu_code(next(package.glob("tiny*.so"))) == {f"sm_{arch}"}
 
 
+def test_setup_py_develop_sees_torch(shell):
+    python = shell.with_toolkit().venv()
+    package = tools.copy("packages/tiny", shell.folder)
+    shell.cudabuild("--arch=90", "python", "setup.py", "develop", cwd=package)
+    assert imports(shell, python)[0] == "13000"
+
+
 def test_pip_wheel_from_git_reports_a_bypass(shell):
     shell.with_toolkit().venv()
     url = shell.repository(tools.copy("packages/tiny", shell.folder))

@@ -261,9 +261,7 @@ def test_setup_py_is_verified(shell, verify, verb):
     write(tree / "x.c", "void absent(void); void PyInit_x(void) { absent(); }")
     setup = "from setuptools import Extension, setup\nif False:\n    import torch\n"
     write(tree / "setup.py", setup + "setup(name='x', ext_modules=[Extension('x', ['x.c'])])")
-    # From setuptools 80 on, develop calls pip, which would look for torch's own setuptools.
-    options = {"cwd": tree, "PIP_NO_BUILD_ISOLATION": "0"}
-    said = shell.cudabuild("python", "setup.py", *verb, status=1, **options).stderr
+    said = shell.cudabuild("python", "setup.py", *verb, status=1, cwd=tree).stderr
     assert "[undefined-symbol]" in said
     write(tree / "x.c", "void PyInit_x(void) {}")
-    shell.cudabuild("python", "setup.py", *verb, **options)
+    shell.cudabuild("python", "setup.py", *verb, cwd=tree)
