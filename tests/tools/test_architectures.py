@@ -176,7 +176,9 @@ def test_a_recipe_leaves_the_users_list_for_torch_alone(user):
 @pytest.mark.xdist_group("slurm")
 def test_a_list_for_torch_that_costs_a_package_kernels_gets_a_warning(user):
     user.env["TORCH_CUDA_ARCH_LIST"] = "8.0;9.0"
-    assert "8.0;9.0a" in user.mend("arch-not-in-package", "doctor", "xformers==0.0.34")
+    setup = "import torch\nsetup(name='xformers', version='0.0.34', ext_modules=[CUDAExtension()])"
+    tools.write(user.folder / "tree/setup.py", setup)
+    assert "8.0;9.0a" in user.mend("arch-not-in-package", "doctor", "./tree")
 
 
 def test_a_job_compiles_just_in_time_for_its_own_gpu(user):
