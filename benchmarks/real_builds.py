@@ -40,6 +40,7 @@ class Build(NamedTuple):
     imports: str
     variables: tuple[tuple[str, str], ...] = ()
     then_install: str = ""  # after which it must still import
+    package: str = ""  # where the build's own name is not the package's
 
 
 BUILDS = {
@@ -56,7 +57,7 @@ BUILDS = {
     "mamba-ssm": Build(["mamba-ssm==2.3.2.post1"], "import torch, selective_scan_cuda, mamba_ssm"),
     "apex": Build([], "import torch, amp_C, fused_layer_norm_cuda, apex.optimizers"),
     "flash-attn": Build(["flash-attn==2.8.3.post2"], "import flash_attn"),
-    "cuda-12": Build([str(EXAMPLE)], "import torch, saxpy"),
+    "cuda-12": Build([str(EXAMPLE)], "import torch, saxpy", package="saxpy"),
 }
 
 
@@ -99,7 +100,7 @@ def run_build(name: str, build: Build, cuda: Path, base_python: Path, work: Path
     checks = {
         "import behind the modules": cudabuild(*OPTIONS, python, "-c", build.imports),
         "import with none loaded": cudabuild(python, "-c", build.imports),
-        "verify": cudabuild(*OPTIONS, "verify", "--python", python),
+        "verify": cudabuild(*OPTIONS, "verify", "--python", python, build.package or name),
     }
     if build.then_install:
         checks[f"install of {build.then_install}"] = [*install, build.then_install]
