@@ -30,8 +30,13 @@ os.environ["DS_ACCELERATOR"] = "cuda"
 from deepspeed.git_version_info import installed_ops
 from deepspeed.ops.op_builder.all_ops import ALL_OPS
 for name in filter(installed_ops.get, installed_ops):
-    ALL_OPS[name].load()
-    print("loaded", name)
+    try:
+        ALL_OPS[name].load()
+        print("loaded", name)
+    except ImportError as error:
+        if "libcuda.so.1: cannot open" not in str(error):
+            raise
+        print("needs the driver:", name)
 """
 
 
