@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .._core.config import load_config
 from .._core.console import Console
+from .._core.data import keep_parsed_tables_in
 from .._core.errors import UserError
 from .._core.log import DebugLog
 from .._core.masking import Masker
@@ -34,6 +35,7 @@ def make_call(parsed: Parsed, environ: dict[str, str]) -> Call:
     for warning in config.warnings:
         console.say(warning)
     storage = locate_storage(config.settings, environ)
+    keep_parsed_tables_in(storage)
     environ = load_modules(config.settings.module, environ)
     frontend = parse_command(words, environ, cwd)
     for note in frontend.notes:

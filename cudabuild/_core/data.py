@@ -4,18 +4,37 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .files import Table, check_format, read_toml
 from .own_files import PACKAGE_FOLDER
+from .storage import Storage
 
 DATA = PACKAGE_FOLDER / "_data"
+_storage: Storage | None = None
+
+
+def keep_parsed_tables_in(storage: Storage) -> None:
+    """Spare later starts the TOML parser, which costs a twentieth of their time."""
+    global _storage
+    _storage = storage
+
+
+def read_shipped(paths: Sequence[Path]) -> list[Table]:
+    def parse() -> list[Table]:
+        return [check_format(read_toml(path), path) for path in paths]
+
+    if _storage is None:
+        return parse()
+    # Some packagers give every file of every release the same time, so the key is the text.
+    tables: list[Table] = _storage.remember(["data", [p.read_bytes().hex() for p in paths]], parse)
+    return tables
 
 
 @functools.cache
 def load_table(name: str) -> Table:
-    return check_format(read_toml(DATA / f"{name}.toml"), DATA / f"{name}.toml")
+    return read_shipped([DATA / f"{name}.toml"])[0]
 
 
 def added_files(kind: str, data_dirs: Iterable[Path]) -> Iterator[tuple[Path, Table]]:

@@ -13,11 +13,6 @@ from typing import Any
 
 from .errors import UserError
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 _log = logging.getLogger(__name__)
 
 Table = dict[str, Any]
@@ -82,8 +77,13 @@ def _plain_spaces(match: re.Match[str]) -> str:
 
 
 def read_toml(path: Path) -> Table:
+    text = read_text(path)
+    if sys.version_info >= (3, 11):  # late, since most starts read no TOML
+        import tomllib
+    else:
+        import tomli as tomllib
     try:
-        table: Table = tomllib.loads(_PASTED_SPACE.sub(_plain_spaces, read_text(path)))
+        table: Table = tomllib.loads(_PASTED_SPACE.sub(_plain_spaces, text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         fix = 'mend that line; text needs straight quotes, as in key = "value"'
         raise UserError(f"{path} is not valid TOML: {error}", fix) from None

@@ -9,36 +9,31 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Union
+from typing import NamedTuple, Union
 
 # By the name in Settings. A switch is a bool; a repeatable setting is a tuple, and is added to.
 SettingValue = Union[str, bool, tuple[str, ...]]
 
 
-@dataclass(frozen=True)
-class ModuleCommand:
+class ModuleCommand(NamedTuple):
     words: tuple[str, ...]  # after `module`
 
 
-@dataclass(frozen=True)
-class SetVariable:
+class SetVariable(NamedTuple):
     name: str
     value: str
 
 
-@dataclass(frozen=True)
-class PrependPath:
+class PrependPath(NamedTuple):
     name: str  # of a variable that is set
     folder: str
 
 
-@dataclass(frozen=True)
-class UnsetVariables:
+class UnsetVariables(NamedTuple):
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     argv: tuple[str, ...]
 
 

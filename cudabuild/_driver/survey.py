@@ -15,7 +15,6 @@ from .._batch.gpus import cluster_gpus
 from .._checks.fixes import Fixes
 from .._checks.module_advice import ModuleAdvisor
 from .._checks.run import run_checks
-from .._core.background import start_in_background
 from .._core.config import Config
 from .._core.console import Console
 from .._core.errors import UserError
@@ -138,20 +137,16 @@ def survey_and_check(
 def survey(call: Call, discovered: Sequence[Subject] = (), tried: Sequence[str] = ()) -> Survey:
     """Find the facts and the toolchain, but run no checks. `tried`: modules not to propose."""
     environ, request, settings = call.environ, call.request, call.settings
-    # Each of these waits for another program, so they run beside our own reading.
-    get_python = start_in_background(lambda: _find_target(call))
-    get_cluster = start_in_background(lambda: survey_cluster(environ, settings.slurm_timeout))
-    get_machine = start_in_background(
-        lambda: survey_machine(environ, job_cores(environ), job_memory(environ))
-    )
     kinds = _load_kinds(call.config)
     files = modules.modulefiles(environ)
     are_stale = bool(files) and container.is_inside(environ) and not any(map(os.path.exists, files))
     loaded = () if are_stale else modules.list_loaded(environ, call.storage)
-    python = get_python()
+    python = _find_target(call)
     torch = find_torch(python, call.storage) if python else None
-    machine, cluster = get_machine(), get_cluster()
-    finder = SubjectFinder(Recipes(call.config.data_dirs, call.storage), request, torch, environ)
+    # One after the other: each thread would take 70 MiB of a login node's `ulimit -v`.
+    machine = survey_machine(environ, job_cores(environ), job_memory(environ))
+    cluster = survey_cluster(environ, settings.slurm_timeout)
+    finder = SubjectFinder(Recipes(call.config.data_dirs), request, torch, environ)
     subjects = Subjects(
         [*finder.of_command(python), *discovered, *finder.of_operands(call.operands)]
     )

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 from .._core.archs import Arch, parse_archs
 from .._core.data import DATA as SHIPPED
-from .._core.data import added_files
+from .._core.data import added_files, read_shipped
 from .._core.errors import UserError
 from .._core.files import Table, check_table, place_of
 from .._core.process import Environ, is_on
 from .._core.requirements import canonical_name
-from .._core.storage import Storage, file_stamp
 from .releases import Condition, is_valid_range, newest_allowed
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
@@ -97,21 +96,13 @@ class _RecipeFile(NamedTuple):
 class Recipes:
     """A site's or user's files are read at once, so that a mistake shows; ours only when needed."""
 
-    def __init__(self, data_dirs: Iterable[Path], storage: Storage | None = None) -> None:
+    def __init__(self, data_dirs: Iterable[Path]) -> None:
         self._added = _files_by_name(added_files("recipes", data_dirs))
-        self._storage = storage
 
     @functools.cached_property
     def _shipped(self) -> dict[str, _RecipeFile]:
-        def parse() -> list[tuple[str, Table]]:
-            return [(str(path), entry) for path, entry in added_files("recipes", [SHIPPED])]
-
-        if self._storage:  # JSON is read ten times as fast as TOML
-            stamps = sorted(map(file_stamp, (SHIPPED / "recipes").iterdir()), key=str)
-            entries = self._storage.remember(["recipes", stamps], parse)
-        else:
-            entries = parse()
-        return _files_by_name((Path(path), entry) for path, entry in entries)
+        paths = sorted((SHIPPED / "recipes").glob("*.toml"))
+        return _files_by_name(zip(paths, read_shipped(paths)))
 
     @functools.cached_property
     def _by_name(self) -> dict[str, _RecipeFile]:

@@ -140,14 +140,24 @@ class Listings:
         for name in (kind.version_files or (kind.header,)) if kind.version_macros else ():
             header = self._header(include, name) or self._header(f"{include}/{MULTIARCH}", name)
             text = read_start(header, 1 << 17) if header else ""
-            defined = dict(reversed(_DEFINE.findall(text)))
-            stated = [defined[macro] for macro in kind.version_macros if macro in defined]
-            values = [_number(defined.get(value, value)) for value in stated]
+            stated = filter(None, (_definition(macro, text) for macro in kind.version_macros))
+            values = [_number(_definition(value, text) or value) for value in stated]
             if values and kind.version_divisors:
                 return _split(values[0], kind.version_divisors)
             if values:
                 return tuple(values)
         return ()
+
+
+def _definition(macro: str, header: str) -> str:
+    """Give the first word of a macro's first definition. Only the lines that name it are parsed."""
+    position = -1 if macro[0].isdigit() else header.find(macro)
+    while position >= 0:
+        found = _DEFINE.search(header, header.rfind("\n", 0, position) + 1, position + 200)
+        if found and found[1] == macro:
+            return found[2]
+        position = header.find(macro, position + 1)
+    return ""
 
 
 def _number(value: str) -> int:
