@@ -50,6 +50,11 @@ def without_isolation(options: Options, environ: Environ) -> frozenset[str]:
     return frozenset(map(canonical_name, options.values("--no-build-isolation-package")))
 
 
+def no_isolation_switch(options: Options) -> list[str]:
+    """Give the option that turns the installer's isolation off, unless the user has."""
+    return [] if options.has("--no-build-isolation") else ["--no-build-isolation"]
+
+
 def add_extras(
     arguments: Sequence[str], wanted: Sequence[Wanted], extras: Mapping[str, str], notes: list[str]
 ) -> list[str]:
@@ -130,7 +135,7 @@ class InstallCommand(Frontend):
 
     def isolation_switches(self, facts: CommandFacts) -> list[str]:
         """Give the options that leave isolation to the hook, which decides for each package."""
-        return [] if self.options.has("--no-build-isolation") else ["--no-build-isolation"]
+        return no_isolation_switch(self.options)
 
     def torch_pin(self, facts: CommandFacts) -> tuple[str, str] | None:
         """Give the option, and the line for its file, that keep the installed torch."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from .._core.process import Environ
 from .._core.requirements import canonical_name
 from . import grammars
-from .install_command import BUILD_TEXT, InstallCommand
+from .install_command import BUILD_TEXT, InstallCommand, no_isolation_switch
 from .installer import NO_TORCH
 from .options import OPERAND, Options
 from .protocol import Action, CommandFacts, Frontend, Runner, Step, TorchResolution
@@ -115,5 +115,5 @@ class UvBuildCommand(UvCommand):
         self.request = self.with_build_settings(request, environ, cwd)
 
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
-        switches = [] if self.options.has("--no-build-isolation") else ["--no-build-isolation"]
+        switches = no_isolation_switch(self.options)
         return [Step(Action.BUILD, BUILD_TEXT, (*self._head, *switches, *self._arguments))]

@@ -9,7 +9,7 @@ from .._core.process import Environ
 from .._host.installed import Distribution
 from .._host.torch import Torch
 from . import grammars, uv_lock
-from .install_command import BUILD_TEXT, add_extras
+from .install_command import BUILD_TEXT, add_extras, no_isolation_switch
 from .installer import Installer, UvInProject
 from .options import Options
 from .protocol import Action, CommandFacts, Runner, Step, TorchResolution
@@ -90,7 +90,7 @@ class UvProjectCommand(UvCommand):
         return steps
 
     def _build_command(self, facts: CommandFacts, notes: list[str]) -> tuple[str, ...]:
-        switches = [] if self.options.has("--no-build-isolation") else ["--no-build-isolation"]
+        switches = no_isolation_switch(self.options)
         if self._verb != "run":
             words = add_extras(self._words, self.request.wanted, facts.extras, notes)
             return (*self._head, *switches, *words)

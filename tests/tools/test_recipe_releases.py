@@ -3,23 +3,7 @@
 import pytest
 
 from support import tools
-
-RECIPE = """
-name = "mine"
-variables = { WHICH = "general" }
-
-[[release]]
-versions = "<2.8"
-variables = { WHICH = "old" }
-
-[[release]]
-versions = ">=2.7,<2.8"
-variables = { WHICH = "2.7" }
-
-[[release]]
-files = { "mine/kernels.py" = "optional" }
-variables = { WHICH = "checkout" }
-"""
+from support.recipes import RECIPE
 
 
 @pytest.fixture

@@ -14,23 +14,7 @@ from cudabuild._package.releases import is_in_range, is_valid_range, newest_allo
 from cudabuild._package.subjects import recipe_for_installed
 
 from support import tools
-
-RECIPE = """
-name = "mine"
-variables = { WHICH = "general" }
-
-[[release]]
-versions = "<2.8"
-variables = { WHICH = "old" }
-
-[[release]]
-versions = ">=2.7,<2.8"
-variables = { WHICH = "2.7" }
-
-[[release]]
-files = { "mine/kernels.py" = "optional" }
-variables = { WHICH = "checkout" }
-"""
+from support.recipes import RECIPE
 
 
 def test_the_installed_package_chooses_the_release(tmp_path):
