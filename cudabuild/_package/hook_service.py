@@ -19,10 +19,8 @@ from .._core.errors import UserError
 from .._core.files import Table
 from .._core.finding import Finding, apply_ignores, errors
 from .._core.process import Environ
-from .._core.requirements import canonical_name, requirement_name
 from .._frontends.installer import Installer
 from .._frontends.installer_cache import is_unpacked_by_installer
-from .._host.installed import list_distributions
 from .._runtime import protocol
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._runtime.rewrite.record import Record
@@ -34,7 +32,7 @@ from .source import Source
 from .source_digest import digest_source
 from .spec import BuildInputs, BuildSpec, make_spec
 from .subjects import Subject, SubjectFinder
-from .wheel_cache import WheelCache
+from .wheel_reuse import WheelReuse
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP_THE_INSTALLER = 5
@@ -65,7 +63,7 @@ class Package:
     subject: Subject
     source: Source
     spec: BuildSpec
-    key: str | None  # in the wheel cache
+    reuse: WheelReuse
     mergeable: list[list[str]]
     overlay: Path  # for its build requirements
     prepared: dict[str, str] | None = None  # the variables of its build, once that has begun
@@ -110,7 +108,7 @@ class HookService:
 
     def _dispatch(self, package: Package, message: protocol.HookMessage) -> Record:
         if isinstance(message, protocol.CanAnswer):
-            is_cached = package.key and "wheel" in message.hook and self._cache.find(package.key)
+            is_cached = "wheel" in message.hook and package.reuse.find()
             return protocol.CanAnswerReply(value=bool(is_cached) or self._is_provisional(package))
         if isinstance(message, protocol.AnswerHook):
             return protocol.HookResult(name=self._answer(package, message))
@@ -136,19 +134,13 @@ class HookService:
             mergeable = mergeable_files(subject.recipe, folder, self.inputs.environ)
         _log.debug("met %s in %s; its wheel's key is %r", subject.name, folder, spec.wheel_key)
         overlay = self.folder / f"requirements-{len(self.met)}"
-        return Package(subject, subject.source, spec, spec.wheel_key, mergeable, overlay)
+        reuse = WheelReuse(spec, folder, overlay, self.inputs, self.cache_folder)
+        return Package(subject, subject.source, spec, reuse, mergeable, overlay)
 
     def _stop_on_errors(self, subject: Subject, findings: list[Finding]) -> None:
         if errors(findings):
             raise PackageBlocked(subject, findings)
         self.console.report(findings)
-
-    @property
-    def _cache(self) -> WheelCache:
-        python = self.inputs.view.toolchain.python
-        present = list_distributions(python.path if python else ())
-        versions = {name: distribution.version for name, distribution in present.items()}
-        return WheelCache(self.cache_folder, self.inputs.settings.shared_cache, versions)
 
     def _is_provisional(self, package: Package) -> bool:
         return self.resolving and package.subject.uses_torch
@@ -163,9 +155,7 @@ class HookService:
             # Before the first compile, so that none is in vain.
             found = apply_ignores(self.gate.provide_libraries(recipe), self.inputs.settings.ignore)
             self._stop_on_errors(package.subject, found)
-        wheel = None
-        if package.key and message.hook.endswith("wheel"):
-            wheel = self._cache.find(package.key, message.config)
+        wheel = package.reuse.find(message.config) if message.hook.endswith("wheel") else None
         if wants_metadata:
             wheel = wheel or package.wheel
             return wheelfile.extract_metadata(wheel, into) if wheel and wheel.exists() else ""
@@ -187,6 +177,7 @@ class HookService:
             site = self.inputs.wheel_site or os.devnull
             shim = shim.replace(wheel_site=site, merge=package.mergeable)
         variables = {**package.prepared, SETTINGS_VARIABLE: shim.serialise()}
+        variables |= package.reuse.watch()
         return protocol.BuildPrepared(variables=variables, backend_path=package.source.backend_path)
 
     def _make_environment(self, package: Package, editable: bool) -> dict[str, str]:
@@ -227,15 +218,9 @@ class HookService:
         name, package.wheel = package.subject.name, Path(message.wheel)
         if package.subject.is_ours:
             wheelfile.add_stamp(package.wheel, {**package.spec.to_stamp(), **self._found_with()})
-        if package.key is None or self.was_downloaded(package):
-            return
-        went_round_the_shim = not self.tally.units[name] and not message.wheel.endswith("-any.whl")
-        is_for_this_cpu = went_round_the_shim or name in self.tally.native
-        used: list[str] = []
-        if package.subject.uses_torch:  # else it saw nothing of the target
-            used += map(requirement_name, package.requirements)
-            used += (canonical_name(module) for module in message.modules if module != "pip")
-        self._cache.store(package.key, package.wheel, message.config, used, is_for_this_cpu)
+        if not self.was_downloaded(package):
+            is_native = name in self.tally.native
+            package.reuse.keep(package.wheel, message.config, package.requirements, is_native)
 
     def _found_with(self) -> Table:
         """Note where the installer looked for the name, so that a rebuild asks no other index."""

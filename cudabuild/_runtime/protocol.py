@@ -215,7 +215,6 @@ class BuildPrepared(Record):
 class WheelBuilt(HookMessage):
     wheel: str
     config: dict[str, Any]
-    modules: Sequence[str]  # the top-level ones that its build imported
 
 
 # Between the parent and a task: a process that it starts in a ninja build's folder.

@@ -36,6 +36,12 @@ class Executor:
                 stream.write(text)
         return outcome.status
 
+    def note_reads(self, is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
+        """Tell the wheel cache what a line that is no unit will read."""
+        from ..reads.compilers import note_line
+
+        note_line(is_nvcc, argv, environ)
+
     def run_ninja(self, argv: list[str], environ: dict[str, str]) -> int:
         from . import ninja
 

@@ -1,9 +1,6 @@
 """Runs in the target's Python, which finds this folder on PYTHONPATH during an install.
 
-In the process where pip or uv calls a build back end (PEP 517), it puts a proxy in the back end's
-place. The proxy asks cudabuild what this source package gets: its variables, its build
-requirements, isolation or the installed torch, or a wheel that was built before. In any other
-process it only applies the search path that its parent was given.
+It loads the rest of the hook only in a process that has work for it.
 
 It may meet any Python from 3.8 on, and uses the standard library only.
 """
@@ -16,144 +13,26 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, TypeVar
+    from typing import Any
 
     from .. import protocol
-    from ..execute import client
-    from ..rewrite.record import Record
-
-    Answer = TypeVar("Answer", bound=Record)
 
 _VARIABLE = "CUDABUILD_HOOK"  # as protocol.HOOK_VARIABLE, which is loaded only if this is set
+_READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_HOOKS = ("build_", "prepare_metadata_for_", "get_requires_for_")
+_PACKAGE = "_cudabuild_runtime"  # a private name: the target may have another cudabuild
 
 
-def _import_runtime() -> None:
-    """Load the protocol under a private name: the target may have another cudabuild."""
-    package = type(sys)("_cudabuild_runtime")
-    package.__path__ = [os.path.dirname(_HERE)]
-    sys.modules[package.__name__] = package
-    globals()["protocol"] = importlib.import_module(".protocol", package.__name__)
-    globals()["client"] = importlib.import_module(".execute.client", package.__name__)
-
-
-def _read_settings() -> protocol.HookSettings:
-    settings = protocol.decode(os.fsencode(os.environ[_VARIABLE]))
-    assert isinstance(settings, protocol.HookSettings)
-    return settings
-
-
-def _apply_search_path(settings: protocol.HookSettings) -> None:
-    import site
-
-    if settings.isolate:
-        library = os.path.dirname(os.__file__)
-        sys.path[:] = [
-            entry
-            for entry in sys.path
-            if "-packages" not in entry[len(library) :]
-            and (entry.startswith(library) or entry.endswith((".zip", "lib-dynload")) or not entry)
-        ]
-    if settings.overlay:
-        sys.path.insert(0, settings.overlay)
-        site.addsitedir(settings.overlay)
-
-
-class _BackendProxy(type(sys)):  # type: ignore[misc]
-    """Stands in for the back end's module, and for each package above it."""
-
-    def __init__(self, backend: str, session: str) -> None:
-        super().__init__("backend")
-        self._backend = backend
-        self._session = session
-        self._real: Any = None
-        self.__path__: list[str] = []
-        # pyproject_hooks before 1.1 checks that the back end's file lies in its backend-path.
-        folders = os.environ.get("_PYPROJECT_HOOKS_BACKEND_PATH") or os.environ.get(
-            "PEP517_BACKEND_PATH", ""
-        )
-        self.__file__ = os.path.join(folders.partition(os.pathsep)[0], "backend.py")
-        self._source_folder = os.getcwd()
-        parts = backend.partition(":")[0].split(".")
-        self._names = [".".join(parts[: count + 1]) for count in range(len(parts))]
-        sys.modules.update(dict.fromkeys(self._names, self))
-
-    def _request(self, message: protocol.HookMessage, expected: type[Answer]) -> Answer:
-        answer = client.Parent(self._session).request(message.replace(folder=self._source_folder))
-        if not isinstance(answer, expected):
-            cause = (
-                answer.cause if isinstance(answer, protocol.Refusal) else "the build was stopped"
-            )
-            sys.exit(f"cudabuild: {cause}")
-        return answer
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self._backend.replace(":", ".").split("."):
-            return self
-        if not name.startswith(_HOOKS):
-            raise AttributeError(name)
-        if not self._request(protocol.CanAnswer(hook=name), protocol.CanAnswerReply).value:
-            # This raises for an optional hook that is absent, as the installer must learn.
-            getattr(self._load_backend(name), name)
-        return self._hook(name)
-
-    def _load_backend(self, hook: str) -> Any:
-        if self._real is None:
-            prepared = self._request(protocol.PrepareBuild(hook=hook), protocol.BuildPrepared)
-            os.environ.update(prepared.variables)
-            for name in self._names:
-                del sys.modules[name]
-            _apply_search_path(_read_settings())
-            sys.path[:0] = prepared.backend_path
-            module, _, attributes = self._backend.partition(":")
-            self._real = importlib.import_module(module)
-            for attribute in filter(None, attributes.split(".")):
-                self._real = getattr(self._real, attribute)
-        return self._real
-
-    def _hook(self, name: str) -> Callable[..., Any]:
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            if name.startswith("get_requires") or name == "build_sdist":
-                return getattr(self._load_backend(name), name)(*arguments, **keywords)
-            into = os.path.abspath(arguments[0])
-            config = arguments[1] if arguments[1:] else keywords.get("config_settings")
-            question = protocol.AnswerHook(hook=name, into=into, config=config or {})
-            if answer := self._request(question, protocol.HookResult).name:
-                return answer
-            backend = self._load_backend(name)
-            if not hasattr(backend, name):  # we promised metadata, and only a build can give it
-                self._hook("build_wheel")(into, config)
-                return self._request(question, protocol.HookResult).name
-            made = getattr(backend, name)(*arguments, **keywords)
-            if name.startswith("build_"):
-                self._report_wheel(os.path.join(into, made), config or {})
-            return made
-
-        return call
-
-    def _report_wheel(self, wheel: str, config: dict[str, Any]) -> None:
-        modules = sorted({module.partition(".")[0] for module in list(sys.modules)})
-        built = protocol.WheelBuilt(wheel=wheel, config=config, modules=modules)
-        self._request(built, protocol.Acknowledged)
+def _import_runtime(module: str) -> Any:
+    if _PACKAGE not in sys.modules:
+        sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
+        sys.modules[_PACKAGE].__path__ = [os.path.dirname(_HERE)]
+    return importlib.import_module(f"{_PACKAGE}.{module}")
 
 
 def _command_line() -> list[str]:
     with open("/proc/self/cmdline", "rb") as file:
         return os.fsdecode(file.read()).split("\0")[:-1]
-
-
-def _backend_being_called(words: list[str]) -> str | None:
-    if sys.argv[0].endswith("_in_process.py"):  # pip and build, through pyproject_hooks
-        environ = os.environ
-        return environ.get("_PYPROJECT_HOOKS_BUILD_BACKEND") or environ.get("PEP517_BUILD_BACKEND")
-    if sys.argv[0] == "-c" and " as backend" in words[-1]:  # uv's build_frontend
-        import re
-
-        named = re.search(r"^(?:from (\S+) )?import (\S+) as backend$", words[-1], re.MULTILINE)
-        return ":".join(filter(None, named.groups())) if named else None
-    return None
 
 
 def _hand_over_to_cudabuild(words: list[str], settings: protocol.HookSettings) -> None:
@@ -181,15 +60,14 @@ def _start() -> None:
     _run_the_hidden_sitecustomize()
     if _VARIABLE not in os.environ or not hasattr(sys, "argv"):
         return
-    _import_runtime()
-    settings, words = _read_settings(), _command_line()
+    backend = _import_runtime("hook.backend")
+    settings, words = backend.read_settings(), _command_line()
     if settings.relaunch:
         _hand_over_to_cudabuild(words, settings)
-    elif not settings.session:
-        if settings.python == sys.prefix:
-            _apply_search_path(settings)
-    elif backend := _backend_being_called(words):
-        _BackendProxy(backend, settings.session)
+    else:
+        backend.start(settings, words)
+    if _READS_VARIABLE in os.environ:
+        _import_runtime("reads.python").watch()
 
 
 if __name__ == "sitecustomize":

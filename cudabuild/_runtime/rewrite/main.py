@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from ..execute.shim import Executor
 
+_READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE, which a view does not hold
+
 
 def main() -> int:
     folder, role, *words = sys.argv[1:]
@@ -57,13 +59,16 @@ def _run_compiler(role: str, words: list[str], view: ViewFacts, environ: dict[st
     unit = command.unit
     if unit and (programs.INSIDE_VARIABLE in environ or unit.is_probe):
         unit = None
-    executor = _load_executor(view, all_settings) if unit or has_news else None
+    is_watched = _READS_VARIABLE in environ and programs.INSIDE_VARIABLE not in environ
+    executor = _load_executor(view, all_settings) if unit or has_news or is_watched else None
     was_reported = executor and has_news and executor.report(changes, uses_nvcc)
     # Without a parent only nvcc speaks: configure takes a word from cc for a failure.
     if changes and uses_nvcc and not was_reported:
         programs.say("; ".join(map(str, changes)))
     if executor and unit:
         return executor.compile(unit, command.argv, command.environ)
+    if executor and is_watched:
+        executor.note_reads(role == "nvcc", command.argv, command.environ)
     return programs.replace_process(command.argv, programs.compiler_environment(command.environ))
 
 
