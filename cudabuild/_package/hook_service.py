@@ -26,7 +26,6 @@ from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._runtime.rewrite.record import Record
 from . import parts, wheelfile
 from .build_environment import BuildEnvironment, forced_rebuild
-from .merging import mergeable_files
 from .recipes import Recipe
 from .source import Source
 from .source_digest import digest_source
@@ -64,7 +63,6 @@ class Package:
     source: Source
     spec: BuildSpec
     reuse: WheelReuse
-    mergeable: list[list[str]]
     overlay: Path  # for its build requirements
     prepared: dict[str, str] | None = None  # the variables of its build, once that has begun
     requirements: list[str] = field(default_factory=list)
@@ -129,13 +127,10 @@ class HookService:
         if spec.variables and not self.resolving:
             listed = " ".join(f"{name}={value}" for name, value in spec.variables.items())
             self.console.say(f"for {subject.name}: {listed}")
-        mergeable = []
-        if settings.merge and subject.recipe:
-            mergeable = mergeable_files(subject.recipe, folder, self.inputs.environ)
         _log.debug("met %s in %s; its wheel's key is %r", subject.name, folder, spec.wheel_key)
         overlay = self.folder / f"requirements-{len(self.met)}"
         reuse = WheelReuse(spec, folder, overlay, self.inputs, self.cache_folder)
-        return Package(subject, subject.source, spec, reuse, mergeable, overlay)
+        return Package(subject, subject.source, spec, reuse, overlay)
 
     def _stop_on_errors(self, subject: Subject, findings: list[Finding]) -> None:
         if errors(findings):
@@ -175,7 +170,7 @@ class HookService:
         shim = shim.replace(package=package.subject.name, roots=roots)
         if not editable:  # no path lies below os.devnull, so none is made relative to it
             site = self.inputs.wheel_site or os.devnull
-            shim = shim.replace(wheel_site=site, merge=package.mergeable)
+            shim = shim.replace(wheel_site=site)
         variables = {**package.prepared, SETTINGS_VARIABLE: shim.serialise()}
         variables |= package.reuse.watch()
         return protocol.BuildPrepared(variables=variables, backend_path=package.source.backend_path)

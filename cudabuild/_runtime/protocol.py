@@ -41,6 +41,12 @@ class CacheSettings(Record):
     size: str
 
 
+class ObjectCacheSettings(Record):
+    dir: str
+    shared: Sequence[str]  # caches that are only read
+    limit: int  # bytes
+
+
 class ShimSettings(RewriteSettings):
     """All that the shims are told about a build."""
 
@@ -48,6 +54,7 @@ class ShimSettings(RewriteSettings):
     package: str = ""
     roots: Mapping[str, str] = _EMPTY  # the folders that differ between builds, by stable name
     ccache: CacheSettings | None = None
+    objects: ObjectCacheSettings | None = None  # never `ccache`: views of 0.1.0 read that
     owner: str = ""  # the process with which all compiles end
     session: str = ""  # the folder of the parent's socket; empty if there is no parent
     jobs: int = 1
@@ -62,6 +69,8 @@ class ShimSettings(RewriteSettings):
         settings = cls.from_dict(values)
         if values.get("ccache"):
             settings.ccache = CacheSettings.from_dict(values["ccache"])
+        if values.get("objects"):
+            settings.objects = ObjectCacheSettings.from_dict(values["objects"])
         return settings
 
     def serialise(self) -> str:
@@ -263,7 +272,8 @@ class RemoteCompile(Record):
 
 class RemoteResult(Record):
     status: int
-    output: str = ""  # the compiler's, in base64
+    output: str = ""  # the compiler's stderr, in base64
+    stdout: str = ""  # in base64
     files: Sequence[str] = ()  # the contents of the outputs, in base64
     peak: int = 0
     number: int = 0
