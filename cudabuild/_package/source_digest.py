@@ -21,6 +21,13 @@ def digest_files(folder: Path, files: Iterable[Path]) -> str:
     return total.hexdigest()
 
 
+def top_of_source(folder: Path) -> Path:
+    """Give the whole of what the installer unpacked, of which `folder` may be a part."""
+    while is_unpacked_by_installer(folder.parent):
+        folder = folder.parent
+    return folder
+
+
 def digest_source(folder: Path, environ: Environ) -> str:
     """Digest a tree as the installer unpacked it; give nothing for a working tree.
 
@@ -28,9 +35,7 @@ def digest_source(folder: Path, environ: Environ) -> str:
     """
     if not is_unpacked_by_installer(folder):
         return ""
-    top = folder
-    while is_unpacked_by_installer(top.parent):
-        top = top.parent
+    top = top_of_source(folder)
     files: list[Path] = []
     for parent, folders, names in os.walk(top):
         folders[:] = [name for name in folders if name != ".git"]

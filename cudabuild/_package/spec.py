@@ -25,7 +25,8 @@ from .prebuilt_wheel import why_no_download
 from .subjects import Subject, Subjects
 
 _ASKS_FOR_CPU = ("FORCE_CPU", "FORCE_ONLY_CPU", "*_FORCE_NO_CUDA")
-# A setup.py can read any variable, so only those known not to matter are left out of the key.
+# A build can read any variable, so only those that seldom matter are left out of the key. One of
+# these counts too if the package's own code asks for it by name: see `wheel_inputs`.
 _IRRELEVANT = (
     r"(SSH|XDG|DBUS|SLURM|SLURMD|SRUN|SBATCH|SALLOC|PBS|PMIX?|LMOD|MODULES|PIP|UV|CUDABUILD|TMUX"
     r"|LC|VSCODE|PYTEST|HYPOTHESIS|BASH_FUNC|KRB5|GIT_CONFIG|CONDA_PREFIX|OMPI_MCA|I_MPI_HYDRA)_.*"
@@ -53,7 +54,7 @@ class BuildInputs(NamedTuple):
 
 
 # Part of each wheel's key. Name a later release here to retire the wheels of those before it.
-_OLDEST_WHEELS_SERVED = "0.1.0"
+_OLDEST_WHEELS_SERVED = "0.2.0"
 
 
 class BuildSpec(NamedTuple):

@@ -1,19 +1,125 @@
-"""Note what a compiler reads."""
+"""Note what a compiler or a linker reads."""
 
 from __future__ import annotations
 
-from ..rewrite.unit import Unit
+import os
+import re
+
+from ..execute.process import run_and_capture
+from ..rewrite.programs import compiler_environment
+from ..rewrite.unit import SOURCE_ENDINGS, Unit
 from . import journal
+
+_HEADER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_HEADER_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")
+_TRIPLET = f"{os.uname().machine}-linux-gnu"
+_SYSTEM_HEADERS = ("/usr/local/include", f"/usr/include/{_TRIPLET}", "/usr/include")
+_SYSTEM_LIBRARIES = [
+    f"{prefix}/{folder}"
+    for prefix in ("/usr/local", "/usr", "")
+    for folder in (f"lib/{_TRIPLET}", "lib64", "lib")
+]
+_NAMES_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
+_OTHER_LANGUAGES = (".s", ".S", ".sx", ".f", ".F", ".f90", ".F90", ".ptx", ".i", ".ii", ".h")
 
 
 def note_unit(unit: Unit, files: list[str] | None, environ: dict[str, str]) -> None:
     """`files`: all that the compile read, or None if that is not known."""
+    path = environ[journal.VARIABLE]
     if files is None:
-        journal.note(environ, journal.UNSEEN, [f"what {unit.source} reads is not known"])
-    else:
-        journal.note(environ, journal.FILES, files)
+        journal.note(path, journal.UNSEEN, [f"not all that {unit.source} reads is known"])
+        return
+    journal.note(path, journal.MADE, [_absolute(unit.output)])
+    journal.note(path, journal.HEADERS, map(_absolute, files))
+    _note_search(path, unit.include_dirs, environ)
+    if unit.is_native:
+        journal.note(path, journal.CPU, [unit.source])
 
 
 def note_line(is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
     """For a line that is no unit: a link, a query, or a test of the compiler."""
-    journal.note(environ, journal.PROCESSES, argv)
+    path, pieces = environ[journal.VARIABLE], _split(argv[1:])
+    outputs = _values(pieces, ("-o", "--output-file"))
+    journal.note(path, journal.MADE, map(_absolute, outputs))
+    inputs = [piece for piece in pieces if piece not in outputs and os.path.isfile(piece)]
+    journal.note(path, journal.FILES, map(_absolute, inputs + _libraries(pieces, environ)))
+    if "native" in pieces:
+        journal.note(path, journal.CPU, argv[:1])
+    sources = [name for name in inputs if name.endswith(SOURCE_ENDINGS)]
+    if sources or "-" in pieces:
+        _note_search(path, _values(pieces, _HEADER_OPTIONS), environ)
+    unlisted = [name for name in inputs if name.endswith(_OTHER_LANGUAGES)]
+    headers = _list_headers(argv, environ) if sources and not is_nvcc else None
+    if headers is None:
+        unlisted += sources
+    else:
+        journal.note(path, journal.HEADERS, map(_absolute, headers))
+        journal.note(path, journal.MISSED, (name for name in headers if not os.path.exists(name)))
+    journal.note(path, journal.UNSEEN, [f"not all that {name} reads is known" for name in unlisted])
+
+
+def _absolute(name: str) -> str:
+    return os.path.join(os.getcwd(), name)
+
+
+def _split(words: list[str]) -> list[str]:
+    """Break a line into pieces, so that those inside -Wl, and response files stand alone too."""
+    pieces = []
+    for word in words:
+        if word.startswith("@") and os.path.isfile(word[1:]):
+            with open(word[1:], encoding="utf-8", errors="surrogateescape") as file:
+                pieces += [word[1:], *_split([part.strip("\"'") for part in file.read().split()])]
+        else:
+            pieces += re.split("[,=]", word) if word.startswith("-") else [word]
+    return pieces
+
+
+def _values(pieces: list[str], options: tuple[str, ...]) -> list[str]:
+    found = []
+    for piece, following in zip(pieces, [*pieces[1:], ""]):
+        for option in options:
+            if piece == option:
+                found.append(following)
+            elif piece.startswith(option) and not option.startswith("--"):
+                found.append(piece[len(option) :])
+    return found
+
+
+def _note_search(path: str, named: list[str], environ: dict[str, str]) -> None:
+    folders = [*named, *_SYSTEM_HEADERS]
+    for variable in _HEADER_VARIABLES:
+        folders += filter(None, environ.get(variable, "").split(":"))
+    journal.note(path, journal.SEARCHED, map(os.path.abspath, folders))
+
+
+def _libraries(pieces: list[str], environ: dict[str, str]) -> list[str]:
+    """Give each file that a -l could mean: one that is absent now would win once it is there."""
+    folders = _values(pieces, ("-L", "--library-path"))
+    folders += filter(None, environ.get("LIBRARY_PATH", "").split(":"))
+    files = []
+    for library in _values(pieces, ("-l", "--library")):
+        names = [library[1:]] if library[:1] == ":" else [f"lib{library}.so", f"lib{library}.a"]
+        for folder in (*folders, *_SYSTEM_LIBRARIES):
+            files += [os.path.join(folder, name) for name in names]
+            if os.path.exists(files[-1]):  # an archive ends the search, whether -static or not
+                break
+    return files
+
+
+def _list_headers(argv: list[str], environ: dict[str, str]) -> list[str] | None:
+    """Ask the preprocessor. -MG lets a test for a header that is missing have an answer too."""
+    words = [
+        word
+        for previous, word in zip(["", *argv], argv)
+        if previous not in _NAMES_AN_OUTPUT and not word.startswith(("-o", "-M"))
+    ]
+    outcome = run_and_capture([*words, "-M", "-MG"], compiler_environment(environ))
+    if outcome.status != 0:
+        return None
+    listed = re.findall(r"(?:\\ |\S)+", os.fsdecode(outcome.stdout).replace("\\\n", " "))
+    headers = [name.replace("\\ ", " ") for name in listed if not name.endswith(":")]
+    for header in filter(os.path.isfile, headers):
+        with open(header, "rb") as file:
+            if re.search(rb"\.incbin|#\s*embed|\.include\s", file.read()):
+                return None
+    return headers

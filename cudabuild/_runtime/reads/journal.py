@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable
 
 VARIABLE = "CUDABUILD_READS"  # names the journal; set only while a wheel is built for the cache
+SOURCE_VARIABLE = "CUDABUILD_READS_SOURCE"  # names the folder of that wheel's source
 
 # The kinds of entry. Each has a list of strings.
 FILES = "files"  # whose content, or absence, mattered
 FOLDERS = "folders"  # whose list of names mattered
 PATHS = "paths"  # of which only the existence mattered
-WRITTEN = "written"  # files that the build made itself
-VARIABLES = "variables"
+HEADERS = "headers"  # files that a compiler found by searching
+SEARCHED = "searched"  # the folders in which it searched
+MISSED = "missed"  # the names of headers that it did not find
+MADE = "made"  # files and folders that the build made itself
+MODULES = "modules"  # top-level ones that were looked for
 PACKAGES = "packages"  # distributions that were asked for by name
-PROGRAMS = "programs"  # the words of one command
-PROCESSES = "processes"  # the words of a command that notes its own reads
+VARIABLES = "variables"  # those that the package's own code asked for by name
+CPU = "cpu"  # what looked at this machine's processor
 UNSEEN = "unseen"  # why the journal cannot be whole
 
 
-def note(environ: Mapping[str, str], kind: str, values: Iterable[str]) -> None:
-    path = environ.get(VARIABLE)
-    if not path:
-        return
+def note(path: str, kind: str, values: Iterable[str]) -> None:
+    """Append one entry. A journal that cannot take it is removed, and the wheel not kept."""
     line = json.dumps([kind, list(values)]).encode() + b"\n"
     try:
         # Without O_CREAT: once a write has failed and the journal is gone, it stays gone.
@@ -37,5 +40,15 @@ def note(environ: Mapping[str, str], kind: str, values: Iterable[str]) -> None:
             os.close(descriptor)
     except OSError:
         is_written = False
-    if not is_written and os.path.exists(path):
-        os.unlink(path)
+    if not is_written:
+        with contextlib.suppress(OSError):  # another process has removed it
+            os.unlink(path)
+
+
+def read(path: str) -> dict[str, set[str]]:
+    """Give the values of each kind. Raises OSError or ValueError if it is not whole."""
+    noted: dict[str, set[str]] = {}
+    with open(path, "rb") as file:
+        for kind, values in map(json.loads, file):
+            noted.setdefault(kind, set()).update(values)
+    return noted

@@ -1,12 +1,182 @@
-"""Note what this Python process reads."""
+"""Note what this Python process reads.
+
+An audit hook (PEP 578) tells of files, programs and sockets. Python raises no event for a module
+that is not found, for `os.stat` or for a variable, so those are watched by standing in their way.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
+import threading
 
 from . import journal
+from .programs import Launch
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from types import FrameType
+    from typing import Any
+
+# They list and read all of site-packages to find one thing, which is noted by its name.
+_FINDERS = ("importlib", "_frozen_importlib", "zipimport", "pkg_resources", "site")
+_PASS_VARIABLES_ON = ("os", "posixpath", "pathlib", "getpass", "collections.abc")
+_STARTS_A_PROGRAM = ("os.system", "os.exec", "os.spawn", "os.posix_spawn")
+_EVENTS = {
+    *"open os.listdir os.scandir os.mkdir os.rename import ctypes.dlopen socket.connect".split(),
+    "subprocess.Popen",
+    *_STARTS_A_PROGRAM,
+}
 
 
 def watch() -> None:
-    journal.note(os.environ, journal.PROCESSES, sys.argv)
+    """Watch from now on, until the process ends."""
+    if not any(isinstance(finder, _Watcher) for finder in sys.meta_path):
+        _Watcher(os.environ[journal.VARIABLE]).start()
+
+
+class _Watcher:
+    def __init__(self, path: str) -> None:
+        self._journal = path
+        self._source = os.environ.get(journal.SOURCE_VARIABLE, os.getcwd())
+        self._noted: set[tuple[str, str]] = set()
+        self._busy: set[int] = set()  # the threads that are in here, and must not note themselves
+
+    def start(self) -> None:
+        sys.addaudithook(self._hear)
+        sys.meta_path.insert(0, self)
+        for name in ("stat", "access"):
+            real = getattr(os, name)
+            watched = _WatchedFunction(real, lambda path: self._guard(self._note_path, path))
+            for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+                if real in able:
+                    able.add(watched)
+            setattr(os, name, watched)
+        self._watch_variables()
+
+    def _guard(self, action: Callable[..., None], *arguments: Any) -> None:
+        """No fault of ours may reach the build: it only keeps the wheel out of the cache."""
+        thread = threading.get_ident()
+        if thread in self._busy:
+            return
+        self._busy.add(thread)
+        try:
+            action(*arguments)
+        except Exception as error:
+            self._note(journal.UNSEEN, f"watching it failed: {error!r}")
+        finally:
+            self._busy.discard(thread)
+
+    def _note(self, kind: str, value: str) -> None:
+        if (kind, value) not in self._noted:
+            self._noted.add((kind, value))
+            journal.note(self._journal, kind, [value])
+
+    def _note_path(self, path: Any, kind: str = journal.PATHS) -> None:
+        if not isinstance(path, int):  # a descriptor was noted when it was opened
+            self._note(kind, os.path.join(os.getcwd(), os.fsdecode(path or ".")))
+
+    # As a finder of modules and distributions, which finds none.
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if path is None:
+            self._guard(self._note, journal.MODULES, name)
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        if name := getattr(context, "name", None):
+            self._guard(self._note, journal.PACKAGES, name)
+        return []
+
+    def invalidate_caches(self) -> None:
+        pass
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _EVENTS:
+            self._guard(self._note_event, event, arguments)
+
+    def _note_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        first = arguments[0]
+        if event == "open":
+            self._note_open(first, flags=arguments[2])
+        elif event in ("os.listdir", "os.scandir"):
+            caller = _module_of(sys._getframe(3))
+            if caller.partition(".")[0] not in _FINDERS and "importlib_metadata" not in caller:
+                self._note_path(first, journal.FOLDERS)
+        elif event == "os.mkdir" and not os.path.exists(first):
+            self._note_path(first, journal.MADE)
+        elif event == "os.rename":
+            self._note_path(first, journal.FILES)
+            self._note_path(arguments[1], journal.MADE)
+        elif event == "import" and arguments[1]:  # a compiled module
+            self._note_path(arguments[1], journal.FILES)
+        elif event == "ctypes.dlopen" and "/" in str(first):
+            self._note_path(first, journal.FILES)
+        elif event == "socket.connect" and isinstance(arguments[1], tuple):
+            self._note(journal.UNSEEN, "it used the network")
+        elif event == "subprocess.Popen":
+            self._note_program(*arguments)
+        elif event == "os.system":
+            self._note_program("sh", ["sh", "-c", first], None, None)
+        elif event in _STARTS_A_PROGRAM and _module_of(sys._getframe(3)) != "subprocess":
+            self._note(journal.UNSEEN, f"it called {event}")
+
+    def _note_open(self, path: Any, flags: int) -> None:
+        if isinstance(path, int):
+            return
+        is_new = flags & os.O_TRUNC or (flags & os.O_CREAT and not os.path.exists(path))
+        if is_new:
+            self._note_path(path, journal.MADE)
+        elif flags & os.O_ACCMODE != os.O_WRONLY:
+            self._note_path(path, journal.FILES)
+
+    def _note_program(self, program: Any, words: Any, cwd: Any, environ: Any) -> None:
+        given = os.environ if environ is None else environ
+        decoded = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+        folder = os.path.abspath(os.fsdecode(cwd or "."))
+        argv = [os.fsdecode(word) for word in (program, *words[1:])]
+        Launch(self._journal, self._source, folder, decoded).note(argv)
+
+    def _watch_variables(self) -> None:
+        """Note those that the package's own code asks for by name; a copy of all is no question."""
+        watcher, environ_class = self, type(os.environ)
+        listed: dict[str, str] = {}
+
+        class WatchedEnviron(environ_class):  # type: ignore[valid-type,misc]
+            def __iter__(self) -> Iterator[str]:
+                for name in super().__iter__():
+                    listed[name] = name
+                    yield name
+
+            def __getitem__(self, name: str) -> Any:
+                if listed.get(name) is not name:
+                    watcher._guard(watcher._note_variable, name, sys._getframe(1))
+                return super().__getitem__(name)
+
+        os.environ.__class__ = WatchedEnviron
+
+    def _note_variable(self, name: str, frame: FrameType) -> None:
+        while frame.f_back and _module_of(frame).startswith(_PASS_VARIABLES_ON):
+            frame = frame.f_back
+        # setuptools runs setup.py by exec, under the name <string>.
+        file = os.path.abspath(frame.f_code.co_filename)
+        if file.startswith(self._source + "/") and not frame.f_code.co_filename.startswith("<fr"):
+            self._note(journal.VARIABLES, name)
+
+
+class _WatchedFunction:
+    """No plain function, which would become a method where pathlib (before 3.11) keeps it."""
+
+    def __init__(self, real: Callable[..., Any], note: Callable[[Any], None]) -> None:
+        self._real = real
+        self._note = note
+        self.__name__ = real.__name__
+
+    def __call__(self, path: Any, *arguments: Any, **keywords: Any) -> Any:
+        if keywords.get("dir_fd") is None:
+            self._note(path)
+        return self._real(path, *arguments, **keywords)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

@@ -1,0 +1,121 @@
+"""Turn the journal of a build, and the wheel that it made, into the names of its inputs."""
+
+from __future__ import annotations
+
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Set
+from pathlib import Path
+
+from .._runtime.reads import journal
+from . import wheel_inputs
+from .wheel_inputs import Surroundings
+
+# How many compiles run at once changes no binary.
+_JOB_COUNTS = r"MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|\w+_N_WORKERS"
+_NO_INPUT = re.compile(
+    r"^/(proc|sys|dev)(/|$)"
+    r"|\.(dist|egg)-info(/|$)"  # noted as a package, where one was asked for by name
+    r"|/__pycache__(/|$)"
+)
+_BYTE_CODE = re.compile(r"__pycache__/([^/]+?)\.[^./]+(\.opt-\d)?\.pyc$")
+_HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)')
+# What __FILE__ and debug information leave in a binary. Nothing opens such a path.
+_IN_A_HEADER_FOLDER = rb"[\w./+-]*/include(/|\0)"
+
+
+class UnseenInputs(Exception):
+    """The build read something that we cannot compare later; the message says what."""
+
+
+def list_inputs(
+    noted: Mapping[str, Set[str]], own: Iterable[Path], started_ns: int, here: Surroundings
+) -> list[str]:
+    """`own`: the folders that are no input, such as the source, which is in the key."""
+    if reasons := noted.get(journal.UNSEEN):
+        raise UnseenInputs(min(reasons))
+
+    def of(kind: str) -> Set[str]:
+        return noted.get(kind, frozenset())
+
+    names = [wheel_inputs.PLUGINS]
+    if of(journal.CPU) or "/proc/cpuinfo" in of(journal.FILES):
+        names.append(wheel_inputs.CPU)
+    variables = [name for name in of(journal.VARIABLES) if not re.fullmatch(_JOB_COUNTS, name)]
+    names += [f"{wheel_inputs.VARIABLE} {name}" for name in sorted(variables)]
+    packages = sorted({*of(journal.PACKAGES), *of(journal.MODULES)})
+    names += [f"{wheel_inputs.PACKAGE} {name}" for name in packages]
+    names += [f"{wheel_inputs.MODULE} {name}" for name in sorted(of(journal.MODULES))]
+
+    made = {_tidy(path) for path in (*of(journal.MADE), *map(str, own))}
+    headers = set(map(_tidy, of(journal.HEADERS)))
+    files = {_BYTE_CODE.sub(r"\1.py", path) for path in of(journal.FILES)}
+    tested = {*of(journal.MISSED), *_tested_names(headers)}
+    candidates = {os.path.join(start, name) for start in of(journal.SEARCHED) for name in tested}
+    for kind, paths in (
+        (wheel_inputs.FILE, {*files, *headers}),
+        (wheel_inputs.FOLDER, {*of(journal.FOLDERS), *_searched(headers, of(journal.SEARCHED))}),
+        (wheel_inputs.PATH, {*of(journal.PATHS), *candidates}),
+    ):
+        for path in sorted(set(map(_tidy, paths))):
+            if _NO_INPUT.search(path) or _lies_in(path, made):
+                continue
+            if kind == wheel_inputs.FILE and _has_changed_since(path, started_ns):
+                raise UnseenInputs(f"{path} changed while it was being built")
+            names.append(f"{kind} {here.portable(path)}")
+    return names
+
+
+def places_in(wheel: Path, here: Surroundings, roots: Iterable[str]) -> list[str]:
+    """Give the input for each of `roots` whose folder the wheel names: it works only there."""
+    patterns = {}
+    for root in roots:
+        spellings = {here.roots[root], os.path.realpath(here.roots[root])}
+        either = b"|".join(re.escape(os.fsencode(spelling)) for spelling in spellings)
+        patterns[root] = b"(?:" + either + rb")(?![\w.-])"
+    found: set[str] = set()
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.namelist():
+            if member.endswith(".dist-info/cudabuild.json"):
+                continue
+            content = archive.read(member)
+            unless = b"(?!" + _IN_A_HEADER_FOLDER + b")" if content[:4] == b"\x7fELF" else b""
+            found.update(root for root in patterns if re.search(patterns[root] + unless, content))
+    return [f"{wheel_inputs.PLACE} {root}" for root in sorted(found)]
+
+
+def _searched(headers: Set[str], search_path: Set[str]) -> Iterator[str]:
+    """Yield each folder in which a new file could hide one of the headers, or join them."""
+    beside = {os.path.dirname(header) for header in headers}
+    below = {""}
+    for folder in beside:
+        for start in (start for start in search_path if folder.startswith(start + "/")):
+            parts = folder[len(start) + 1 :].split("/")
+            below.update("/".join(parts[: depth + 1]) for depth in range(len(parts)))
+    yield from beside
+    yield from search_path
+    # One that is missing would show in the listing of the folder above it.
+    yield from filter(os.path.isdir, (f"{start}/{rest}" for start in search_path for rest in below))
+
+
+def _tested_names(headers: Set[str]) -> Iterator[str]:
+    for header in filter(os.path.isfile, headers):
+        yield from map(os.fsdecode, _HAS_INCLUDE.findall(Path(header).read_bytes()))
+
+
+def _tidy(path: str) -> str:
+    """Drop each `..`, unless one follows a symbolic link and so leads elsewhere."""
+    short = os.path.normpath(path)
+    return path if ".." in path and os.path.realpath(path) != os.path.realpath(short) else short
+
+
+def _lies_in(path: str, folders: Set[str]) -> bool:
+    while path not in folders and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path in folders
+
+
+def _has_changed_since(path: str, moment_ns: int) -> bool:
+    """Not by ctime: uv links one file into many environments, and each link changes that."""
+    return os.path.isfile(path) and os.stat(path).st_mtime_ns > moment_ns

@@ -1,0 +1,150 @@
+"""A cached wheel is served only where all that its build read is the same."""
+
+import os
+import subprocess
+import sys
+import time
+import zipfile
+
+import pytest
+
+from cudabuild._package.wheel_inputs import Surroundings
+from cudabuild._package.wheel_journal import UnseenInputs, list_inputs, places_in
+from cudabuild._runtime.reads import journal
+
+from support.tools import write
+
+WATCH = """from cudabuild._runtime.reads.python import watch
+import glob, importlib.metadata, importlib.util, os, pathlib, shutil, subprocess, sys
+sys.path.append("../site")
+watch()
+def run(line): subprocess.run(line.split(), capture_output=True)
+"""
+HEADER = "#include <lib/api.h>\nint main(void) { return 0; }\n"
+COMPILE = "run('gcc -I../first -I../outside main.c -o main')"
+LINK = "run('gcc -shared -L../first -L../outside -lsite -Wl,--version-script=../outside/map')"
+PLUGIN = "[setuptools.finalize_distribution_options]\nx = x:y\n"
+
+
+class Build:
+    """A setup.py in `source`, beside the folders that it may read."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.environ = {"PATH": f"{folder}/first:/usr/bin:/bin", "USER": "one", "MAX_JOBS": "1"}
+        for name, text in {
+            "source/main.c": HEADER,
+            "first/lib/other.h": "",
+            "first/extra/other.h": "",
+            "outside/lib/api.h": "#if __has_include(<extra/new.h>)\n#endif\n",
+            "outside/libsite.a": "!<arch>\n",
+            "outside/map": "{};",
+            "outside/text": "1",
+            "site/helper.py": "",
+            "site/dep-1.dist-info/METADATA": "Name: dep\nVersion: 1\n",
+        }.items():
+            write(folder / name, text)
+
+    def look(self):
+        return Surroundings({"<env>": self.folder / "site"}, [self.folder / "site"], self.environ)
+
+    def inputs_of(self, code):
+        log, started = write(self.folder / "journal"), time.time_ns()
+        script = write(self.folder / "source/setup.py", WATCH + code)
+        environ = {**self.environ, journal.VARIABLE: str(log)}
+        subprocess.run([sys.executable, script], cwd=script.parent, env=environ, check=True)
+        here = self.look()
+        names = list_inputs(journal.read(str(log)), [script.parent], started, here)
+        return {name: here.state(name) for name in names}
+
+
+@pytest.fixture
+def build(tmp_path):
+    return Build(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("code", "changed", "named"),
+    [
+        ("open('../outside/text').read()", "outside/text", "outside/text"),
+        ("os.path.exists('../outside/new')", "outside/new", "outside/new"),
+        ("pathlib.Path('../outside/new').is_file()", "outside/new", "outside/new"),
+        ("glob.glob('../outside/*.x')", "outside/new.x", "outside"),
+        ("shutil.which('tool')", "first/tool", "first/tool"),
+        ("os.system('type tool')", "first/tool", "first/tool"),
+        ("import helper", "site/helper.py", "site/helper.py"),
+        ("importlib.util.find_spec('optional')", "site/optional.py", "optional"),
+        ("importlib.metadata.version('dep')", "site/dep-0.dist-info/METADATA", "dep"),
+        ("", "site/plugin-1.dist-info/entry_points.txt", "plugins"),
+        (COMPILE, "outside/lib/api.h", "outside/lib/api.h"),
+        (COMPILE, "first/lib/api.h", "first/lib"),
+        ("run('gcc -I../first -c main.c')", "first/lib/api.h", "first/lib/api.h"),
+        (COMPILE, "first/extra/new.h", "first/extra/new.h"),
+        (LINK, "outside/libsite.a", "outside/libsite.a"),
+        (LINK, "first/libsite.so", "first/libsite.so"),
+        (LINK, "outside/map", "outside/map"),
+    ],
+)
+def test_a_change_to_what_was_read_is_seen(build, code, changed, named):
+    inputs = build.inputs_of(code)
+    write(build.folder / "site/unrelated-1.dist-info/METADATA")
+    write(build.folder / "site/unrelated.py")
+    assert build.look().first_difference(inputs) is None
+    write(build.folder / changed, PLUGIN)
+    assert build.look().first_difference(inputs).endswith(named)
+
+
+def test_a_variable_counts_if_the_package_asks_for_it(build):
+    copied = build.inputs_of("dict(os.environ); os.environ.copy(); os.getenv('MAX_JOBS')")
+    asked = build.inputs_of("os.getenv('USER'); 'SLURM_JOB_ID' in os.environ")
+    assert "one" not in str(asked.values())
+    build.environ |= {"MAX_JOBS": "2", "SLURM_JOB_ID": "7"}
+    assert build.look().first_difference(asked) == "the variable SLURM_JOB_ID"
+    build.environ["USER"] = "two"
+    assert build.look().first_difference(copied) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        ("run('make')", "it ran make"),
+        ("os.system('cat ../outside/text > copy')", "it ran sh"),
+        ("run(sys.executable + ' -I -c 1')", "it ran python"),
+        ("subprocess.run(['git', 'log'], cwd='..')", "it ran git"),
+        ("open('main.c', 'w').write('asm(\".incbin x\");'); run('gcc -c main.c')", "main.c"),
+        ("open('../outside/text').read(); os.utime('../outside/text', (2e9, 2e9))", "changed"),
+        (
+            "import socket; server = socket.create_server(('127.0.0.1', 0))\n"
+            "socket.create_connection(server.getsockname())",
+            "network",
+        ),
+    ],
+)
+def test_a_build_that_reads_the_unknown_is_not_kept(build, code, reason):
+    with pytest.raises(UnseenInputs, match=reason):
+        build.inputs_of(code)
+
+
+def test_what_a_build_makes_for_itself_is_no_input(build):
+    code = (
+        "import tempfile; folder = tempfile.mkdtemp(dir='..'); file = pathlib.Path(folder, 'x')\n"
+        "file.write_text('1'); file.read_text(); run('make --version'); run('git describe')"
+    )
+    assert not [name for name in build.inputs_of(code) if f"{build.folder}/tmp" in name]
+
+
+@pytest.mark.parametrize(
+    ("content", "is_tied"),
+    [
+        (b"PREFIX = '@'", True),
+        (b"INCLUDE = '@/include/'", True),
+        (b"\x7fELF\0@/lib\0", True),
+        (b"\x7fELF\0@/torch/include/c10/Half.h\0", False),
+        (b"@2/lib", False),
+    ],
+)
+def test_a_wheel_that_names_its_environment_stays_there(build, content, is_tied):
+    wheel = build.folder / "x.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("x", content.replace(b"@", os.fsencode(build.folder / "site")))
+    assert places_in(wheel, build.look(), ["<env>"]) == ["place <env>"] * is_tied
