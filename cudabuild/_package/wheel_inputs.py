@@ -24,6 +24,7 @@ from .._runtime.execute.cache_key import cpu_identity
 FILE, FOLDER, PATH, MODULE, PACKAGE = "file", "folder", "path", "module", "package"
 VARIABLE, CPU, PLACE, PLUGINS = "variable", "processor", "place", "plugins"
 ABSENT = ""
+ENVIRONMENT, VIEW, TOOLS, HOME = "<env>", "<view>", "<tools>", "<home>"
 # A link takes only symbols from a shared library. They, and its build id, lie at its start.
 _SHARED_LIBRARY_SAMPLE = 16 << 20
 _SETUPTOOLS_PLUGIN = re.compile(r"^\[(distutils|setuptools)\.", re.MULTILINE)

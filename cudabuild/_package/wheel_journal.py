@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from .._runtime.reads import journal
@@ -18,6 +18,8 @@ _NO_INPUT = re.compile(
     r"^/(proc|sys|dev)(/|$)"
     r"|\.(dist|egg)-info(/|$)"  # noted as a package, where one was asked for by name
     r"|/__pycache__(/|$)"
+    r"|/pip-modern-metadata-"  # where pip has the metadata written
+    r"|/pip-build-env-|/builds-v\d+/"  # an installer's isolation, whose versions are in the key
 )
 _BYTE_CODE = re.compile(r"__pycache__/([^/]+?)\.[^./]+(\.opt-\d)?\.pyc$")
 _HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)')
@@ -30,7 +32,7 @@ class UnseenInputs(Exception):
 
 
 def list_inputs(
-    noted: Mapping[str, Set[str]], own: Iterable[Path], started_ns: int, here: Surroundings
+    noted: Mapping[str, Set[str]], own: Sequence[Path], started_ns: int, here: Surroundings
 ) -> list[str]:
     """`own`: the folders that are no input, such as the source, which is in the key."""
     if reasons := noted.get(journal.UNSEEN):
@@ -49,6 +51,7 @@ def list_inputs(
     names += [f"{wheel_inputs.MODULE} {name}" for name in sorted(of(journal.MODULES))]
 
     made = {_tidy(path) for path in (*of(journal.MADE), *map(str, own))}
+    above = {str(parent) for folder in own for parent in folder.parents}  # makedirs tests them
     headers = set(map(_tidy, of(journal.HEADERS)))
     files = {_BYTE_CODE.sub(r"\1.py", path) for path in of(journal.FILES)}
     tested = {*of(journal.MISSED), *_tested_names(headers)}
@@ -56,14 +59,16 @@ def list_inputs(
     for kind, paths in (
         (wheel_inputs.FILE, {*files, *headers}),
         (wheel_inputs.FOLDER, {*of(journal.FOLDERS), *_searched(headers, of(journal.SEARCHED))}),
-        (wheel_inputs.PATH, {*of(journal.PATHS), *candidates}),
+        (wheel_inputs.PATH, {*of(journal.PATHS), *candidates} - above),
     ):
         for path in sorted(set(map(_tidy, paths))):
-            if _NO_INPUT.search(path) or _lies_in(path, made):
+            portable = here.portable(path)
+            is_own = _lies_in(path, made) and not portable.startswith(f"{wheel_inputs.TOOLS}/")
+            if is_own or _NO_INPUT.search(path):
                 continue
             if kind == wheel_inputs.FILE and _has_changed_since(path, started_ns):
                 raise UnseenInputs(f"{path} changed while it was being built")
-            names.append(f"{kind} {here.portable(path)}")
+            names.append(f"{kind} {portable}")
     return names
 
 

@@ -18,11 +18,10 @@ from . import wheel_inputs
 from .source_digest import top_of_source
 from .spec import BuildInputs, BuildSpec
 from .wheel_cache import WheelCache
-from .wheel_inputs import Surroundings
+from .wheel_inputs import ENVIRONMENT, HOME, TOOLS, VIEW, Surroundings
 from .wheel_journal import UnseenInputs, list_inputs, places_in
 
 _log = logging.getLogger(__name__)
-_ENVIRONMENT, _VIEW = "<env>", "<view>"
 
 
 class WheelReuse:
@@ -44,9 +43,9 @@ class WheelReuse:
 
     def _look_around(self) -> Surroundings:
         python, environ = self._spec.toolchain.python, self._inputs.environ
-        roots = {"<home>": home(environ), _VIEW: self._inputs.view.folder, "<tools>": self._work}
+        roots = {HOME: home(environ), VIEW: self._inputs.view.folder, TOOLS: self._work}
         if python and python.is_venv:
-            roots[_ENVIRONMENT] = python.prefix
+            roots[ENVIRONMENT] = python.prefix
         return Surroundings(roots, [self._work, *(python.path if python else ())], environ)
 
     def find(self, config: Table | None = None) -> Path | None:
@@ -82,9 +81,10 @@ class WheelReuse:
         if not (self._key and self._journal):
             return
         here, own = self._look_around(), [self._source, wheel.parent, RUNTIME_FOLDER]
+        own.append(Path(self._inputs.shim.session))
         try:
             names = list_inputs(journal.read(str(self._journal)), own, self._started_ns, here)
-            names += places_in(wheel, here, here.roots.keys() & {_ENVIRONMENT, _VIEW})
+            names += places_in(wheel, here, here.roots.keys() & {ENVIRONMENT, VIEW})
         except (UnseenInputs, OSError, ValueError) as error:
             self.why_not_kept = str(error)
             return
