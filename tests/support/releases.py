@@ -41,8 +41,6 @@ class Cudabuild:
 
     def __init__(self, shell, *program):
         self.shell, self.program = shell, program
-        # An empty slurm.conf means "no cluster": sinfo, if installed, asks no controller.
-        shell.env["SLURM_CONF"] = str(tools.write(shell.folder / "slurm.conf"))
 
     def run(self, *words, **options):
         done = self.shell.run(*self.program, *words, **options)

@@ -1,12 +1,15 @@
 """A user's shell, in which the tests type their commands."""
 
+import functools
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +19,8 @@ from support import tools
 CUDABUILD = str(Path(sys.executable).with_name("cudabuild"))
 UV = str(Path(sys.executable).with_name("uv"))
 _PASSED_ON = re.compile(r"(?i)PIP_.*|UV_.*|.*_proxy|SSL_.*|.*_CA_BUNDLE")
+# The garbage collector takes a quarter of `import torch` and of pip's start, and finds nothing.
+_RARE_COLLECTIONS = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze)\n"
 _SHELLS = {
     "bash": ["/bin/bash"],
     "zsh": ["/usr/bin/zsh", "-f"],
@@ -42,8 +47,8 @@ class Shell:
             "PATH": "/usr/bin:/bin",
             "HOME": str(folder / "home"),
             "CUDABUILD_SYSTEM_PREFIX": "/nonexistent",
-            # Without this, a slow sinfo on a busy machine passes for a silent controller.
-            "CUDABUILD_SLURM_TIMEOUT": "120",
+            "SLURM_CONF": os.devnull,  # no cluster, and sinfo does not look for one
+            "OPENBLAS_NUM_THREADS": "1",  # numpy's threads spin while torch is imported
             "UV_CACHE_DIR": str(tools.TOOLS / "uv-cache"),
             "UV_PYTHON_DOWNLOADS": "never",
         }
@@ -90,12 +95,16 @@ class Shell:
         return json.loads((builds[-1] / "record.json").read_text())
 
     def venv(self, name="venv", torch=True, pip=False):
-        """Activate a new venv. With `torch`, it sees the shared one, as a module would offer it."""
+        """Activate a new venv. With `torch`, it sees the shared one, as a module would offer it.
+
+        With `pip`, it has the old pip and setuptools that come with Python.
+        """
         folder = self.folder / name
-        subprocess.run(
-            [tools.TORCH_PYTHON, "-m", "venv", *["--without-pip"] * (not pip), folder], check=True
-        )
+        subprocess.run([tools.TORCH_PYTHON, "-m", "venv", "--without-pip", folder], check=True)
         self.site = next(folder.glob("lib/python*/site-packages"))
+        tools.write(self.site / "rare-collections.pth", _RARE_COLLECTIONS)
+        if pip:
+            _copy_bundled_pip(folder)
         if torch:
             tools.write(self.site / "shared.pth", str(tools.TORCH_SITE))
             script = (
@@ -110,6 +119,12 @@ class Shell:
         ]
         self.env |= {"PATH": ":".join([f"{folder}/bin", *others]), "VIRTUAL_ENV": str(folder)}
         return folder / "bin/python"
+
+    def add_torchs_libraries(self):
+        """Link torch's 4 GB of NVIDIA wheels into the venv: pip takes minutes to unpack them."""
+        names = [info.stem for info in tools.TORCH_SITE.glob("*.dist-info")]
+        pins = [name.replace("-", "==") for name in names if name.startswith(("nvidia", "triton"))]
+        self.run(UV, "pip", "install", "--quiet", "--no-deps", *pins)
 
     def with_toolkit(self):
         self.env["CUDA_HOME"] = str(tools.CUDA)
@@ -206,6 +221,22 @@ class Shell:
         for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
             self.run(*git, *words, cwd=tree)
         return f"git+file://{tree}"
+
+
+@functools.cache
+def _venv_with_pip():
+    folder = tempfile.TemporaryDirectory(prefix="venv-with-pip-")
+    subprocess.run([tools.TORCH_PYTHON, "-m", "venv", folder.name], check=True)
+    return folder
+
+
+def _copy_bundled_pip(venv):
+    """ensurepip takes six seconds, so it runs once."""
+    model = Path(_venv_with_pip().name)
+    shutil.copytree(model / "lib", venv / "lib", dirs_exist_ok=True)
+    for script in model.glob("bin/pip*"):
+        text = script.read_text().replace(str(model), str(venv))
+        tools.write(venv / "bin" / script.name, text, executable=True)
 
 
 def printed_fix(said, code):

@@ -6,9 +6,12 @@ import subprocess
 
 from support import tools
 
+TIERS = ("unit", "tools", "compat", "differential", "cluster")
+
 
 def what_is_lacking(tier, marks):
     """Give the reason why a test cannot run here, or an empty string."""
+    assert tier in TIERS, f"say in {__file__} what tests/{tier} needs"
     if tier == "unit":
         return ""
     if missing := _missing_tools():

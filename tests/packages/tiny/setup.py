@@ -1,9 +1,21 @@
 """A torch extension that compiles in a second: it uses torch's builder, but none of its headers."""
 
+import importlib.util
 import os
+import sys
 
 from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+
+if {"egg_info", "dist_info"} & set(sys.argv) and importlib.util.find_spec("torch"):
+    # Importing torch takes seconds, and each install asks for the metadata twice.
+    from setuptools import Extension as CUDAExtension
+
+    commands = {}
+else:
+    from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+
+    uses_ninja = "TINY_NO_NINJA" not in os.environ
+    commands = {"build_ext": BuildExtension.with_options(use_ninja=uses_ninja)}
 
 setup(
     name="tiny",
@@ -16,7 +28,5 @@ setup(
             extra_compile_args={"cxx": [], "nvcc": os.environ.get("TINY_NVCC", "").split()},
         )
     ],
-    cmdclass={
-        "build_ext": BuildExtension.with_options(use_ninja="TINY_NO_NINJA" not in os.environ)
-    },
+    cmdclass={**commands},
 )
