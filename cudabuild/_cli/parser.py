@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
@@ -30,6 +31,7 @@ FORMATS = {
 }
 CHOICES = {"cache": ("show", "prune", "clear", "setup"), "completion": ("bash", "zsh", "fish")}
 _OPERANDS = {"env": "PACKAGE", "doctor": "PACKAGE|PATH", "verify": "WHEEL|LIBRARY|PACKAGE"}
+_ENV_PROGRAM_WORD = r"[^-][^=]*=|-[uiC]|--(unset|ignore-env|chdir)|-$"
 _REPEATABLE = ("list", "words", "paths", "roots", "names")
 _GROUPS = {"arch": "the toolchain", "jobs": "speed", "cache_dir": "places", "partition": "Slurm"}
 _DESCRIPTION = """Put cudabuild in front of a build command. It finds CUDA, cuDNN, NCCL and
@@ -162,13 +164,15 @@ def _parse(
     return options
 
 
+def _is_env_program(rest: Sequence[str]) -> bool:
+    """`cudabuild env A=1 pip ...` and `cudabuild env -u A pip ...` mean the program env."""
+    return len(rest) > 1 and bool(re.match(_ENV_PROGRAM_WORD, rest[0]))
+
+
 def parse(argv: Sequence[str]) -> Parsed:
     options, name = _parse(main_parser(), argv, None), "run"
     first, *rest = options.words or [""]
-    # `cudabuild env A=1 pip ...` means the program env.
-    if first in COMMANDS and not (
-        first == "env" and len(rest) > 1 and "=" in rest[0] and rest[0][0] != "-"
-    ):
+    if first in COMMANDS and not (first == "env" and _is_env_program(rest)):
         name, options.words = first, []
         options = _parse(command_parser(name), rest, options, mixed=name in _OPERANDS)
     if options.words[:1] == ["--"]:
