@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import errno
 import os
+from typing import NoReturn
 
 from .._core.errors import UserError, not_runnable
 from .._core.files import closest
 from .._core.finding import errors
+from .._core.nesting import Outer, absolute_flags
+from .._core.own_files import cudabuild_command
 from .._core.process import which
-from .._driver.launch import launch
+from .._driver.launch import become, launch
 from .._driver.plan import Plan, make_plan
 from .._driver.survey import Call, survey_and_check
+from .._frontends.dispatch import builds_packages
+from .._frontends.launchers import split_launchers
 from .._frontends.protocol import Action
+from .._runtime.hook.handover import OUTER_VARIABLE
 from .parser import COMMANDS, Parsed
 
 
@@ -30,6 +36,9 @@ def require_command(call: Call) -> None:
 
 
 def main(call: Call, parsed: Parsed) -> int:
+    launchers, command = split_launchers(call.frontend.argv)
+    if launchers and builds_packages(command, call.environ, call.cwd):
+        _go_behind(launchers, command, call, parsed)
     if parsed.has("dry_run") and call.frontend.argv:
         return _dry_run(make_plan(survey_and_check(call)), parsed.options.format == "json")
     require_command(call)
@@ -40,6 +49,19 @@ def main(call: Call, parsed: Parsed) -> int:
     from .._driver.loop import run_build  # a program has no use for all that this imports
 
     return run_build(plan)
+
+
+def _go_behind(launchers: list[str], command: list[str], call: Call, parsed: Parsed) -> NoReturn:
+    """Make `timeout 60 cudabuild pip ...` of `cudabuild timeout 60 pip ...`."""
+    told = call.for_nested
+    flags = {**absolute_flags(parsed.flags, call.cwd), **told.flags}
+    options = parsed._replace(flags=flags).own_options + ["--verbose"] * told.verbose
+    if told.quiet:
+        options.append("--quiet")
+    if parsed.has("dry_run"):
+        options += ["--dry-run", f"--format={parsed.options.format}"]
+    environ = {**call.environ, OUTER_VARIABLE: Outer(session=told.session).serialise()}
+    become([*launchers, *cudabuild_command(), *options, "run", "--", *command], environ)
 
 
 def _dry_run(plan: Plan, as_json: bool) -> int:

@@ -5,11 +5,17 @@ from __future__ import annotations
 import json
 import logging
 
+from .._runtime.hook.handover import SHIM_FOLDER, STARTUP_FOLDER, WATCH_VARIABLE
 from .process import Environ
 
 _log = logging.getLogger(__name__)
 VARIABLE = "CUDABUILD_UNDO"
-_INTERNAL = (VARIABLE, "CUDABUILD_SHIM", "CUDABUILD_SHIM_INSIDE", "CUDABUILD_HOOK")
+_INTERNAL = (VARIABLE, "CUDABUILD_SHIM", "CUDABUILD_SHIM_INSIDE", "CUDABUILD_HOOK", WATCH_VARIABLE)
+# By their ends, the entries that lead a nested installer to us.
+_OUR_ENTRIES = {
+    "PATH": (f"/{SHIM_FOLDER}",),
+    "PYTHONPATH": (f"/{STARTUP_FOLDER}", "/cudabuild/_runtime/hook"),
+}
 
 
 def record(before: Environ, exported: Environ, prepended: dict[str, list[str]]) -> str:
@@ -24,6 +30,13 @@ def record(before: Environ, exported: Environ, prepended: dict[str, list[str]]) 
 def restore(environ: Environ) -> dict[str, str]:
     """What has changed since, by a `module swap` for one, stays as it is now."""
     restored = {name: value for name, value in environ.items() if name not in _INTERNAL}
+    for name, ends in _OUR_ENTRIES.items():
+        entries = restored.get(name, "").split(":")
+        kept = [entry for entry in entries if not entry.endswith(ends)]
+        if not kept:
+            del restored[name]
+        elif kept != entries:
+            restored[name] = ":".join(kept)
     if VARIABLE not in environ:
         return restored
     try:

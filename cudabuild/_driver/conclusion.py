@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+from pathlib import Path
 
 from .._checks.compiles import check_compiles
 from .._compile.progress import format_duration
@@ -14,6 +16,7 @@ from . import caches, report
 from .build import Build
 
 _log = logging.getLogger(__name__)
+_EXPLAINED_BELOW = "explained-below.json"
 
 
 def conclude(build: Build, status: int, seconds: float) -> None:
@@ -26,6 +29,9 @@ def conclude(build: Build, status: int, seconds: float) -> None:
     if status and not errors(build.findings):
         build.findings += _explain(build)
     call.console.report(build.findings)
+    outer = call.for_nested.session
+    if status and errors(build.findings) and os.path.isdir(outer):
+        try_write_json(Path(outer, _EXPLAINED_BELOW), {"format": 1})
     if build.job_lines:
         call.console.say("\n  ".join(["put this in your job script:", *build.job_lines]))
 
@@ -44,17 +50,17 @@ def _summarise(build: Build, seconds: float) -> None:
         if admission.peak:
             parts.append(f"at most {format_size(admission.peak)} each")
         console.say(f"{', '.join(parts)}, in {format_duration(seconds)}")
-    said = build.call.storage.cache / "said-no-ccache.json"
-    wants_cache = build.call.settings.object_cache and not build.call.environ.get("CCACHE_DISABLE")
-    if tally.compiled and wants_cache and not build.plan.shim.ccache and not said.exists():
-        console.say("there is no ccache to reuse objects; `cudabuild cache setup` gets one")
-        try_write_json(said, {"format": 1})
 
 
 def _explain(build: Build) -> list[Finding]:
     call, log_file = build.call, build.session.record.log
     if call.request.activity is Activity.ENVIRONMENT:
         return []  # the cudabuild that ran its pip has spoken
+    if (
+        call.request.activity is Activity.NATIVE
+        and (build.session.folder / _EXPLAINED_BELOW).exists()
+    ):
+        return []  # by the one that knew the Python and the package
     from .verification import diagnoser_of
 
     diagnoser = diagnoser_of(build.survey)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from .._compile.jit_locks import remove_dead_locks
 from .._core.errors import not_runnable
+from .._core.process import Environ, which
 from .._runtime.execute.process import process_identity
 from .._toolchain.view import make_view
+from .nesting import make_nesting_folders
 from .plan import Plan
 
 
@@ -18,6 +21,7 @@ def make_ready(plan: Plan) -> None:
     """Put on disk what must be there before anything runs with the plan's variables."""
     call, torch = plan.survey.call, plan.survey.toolchain.torch
     make_view(plan.view, call.environ)
+    make_nesting_folders(call.storage.state)
     folder = plan.environment().get("TORCH_EXTENSIONS_DIR")
     if folder and torch:
         remove_dead_locks(Path(folder), torch.folder, call.console)
@@ -28,10 +32,15 @@ def launch(plan: Plan) -> NoReturn:
     for note in plan.notes:
         plan.survey.call.console.say(note)
     argv = plan.steps[-1].argv
+    shim = plan.shim.replace(owner=process_identity(os.getpid()))
+    real_uv = which("uv", plan.inputs.environ) if argv[0] == "uv" else None  # not its shim
+    become(argv, plan.environment(shim, is_launched=True), real_uv)
+
+
+def become(argv: Sequence[str], environ: Environ, program: Path | None = None) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    shim = plan.shim.replace(owner=process_identity(os.getpid()))
     try:
-        os.execvpe(argv[0], argv, plan.environment(shim))
+        os.execvpe(program or argv[0], list(argv), environ)
     except OSError as error:
         raise not_runnable(argv[0], error) from None

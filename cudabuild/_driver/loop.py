@@ -16,12 +16,13 @@ from collections.abc import Callable, Iterator
 from .._core import supervise
 from .._core.errors import UserError
 from .._core.finding import errors
-from .._core.storage import digest
+from .._frontends.named_files import named_files
 from .._frontends.protocol import Action
-from .._package.install_lock import Turn, take_turn
+from .._package.install_lock import Turn, describe_request, take_turn
 from . import before_command, command, conclusion
 from .build import Build
 from .launch import launch
+from .nesting import make_nesting_folders
 from .outcome import Done, Failed, Outcome, Replan
 from .plan import Plan, make_plan
 from .session import Session
@@ -37,15 +38,16 @@ def run_build(plan: Plan) -> int:
     with supervise.stopping_signals(), _turn_at_environment(plan) as turn:
         if turn and turn.has_waited:
             plan = make_plan(survey_and_check(call))
-        if turn and turn.is_done_by_another:
+        if turn and not turn.begin(_describe_install(plan)):
             call.console.say("another job has just made this install")
             status = 0
         else:
+            make_nesting_folders(call.storage.state)
             with contextlib.closing(Session(plan)) as session:
                 build = Build(session)
                 status, plan = _run_recorded(build), build.plan
-        if turn and status == 0:
-            turn.succeed()
+            if turn and status == 0:
+                turn.succeed()
     if status == 0 and plan.steps_for(Action.LAUNCH):
         launch(plan)
     return status
@@ -58,10 +60,21 @@ def _turn_at_environment(plan: Plan) -> Iterator[Turn | None]:
         yield None
         return
     place = call.request.project_folder or (python.prefix if python else call.cwd)
-    # Without torch and its libraries, since the job that we wait for may be installing them.
-    request = digest([call.frontend.argv, call.cwd, plan.view.identity.compilers_and_archs])
-    with take_turn(place, request, call.storage.state, call.console) as turn:
+    with take_turn(place, call.storage.state, call.console) as turn:
         yield turn
+
+
+def _describe_install(plan: Plan) -> str | None:
+    call = plan.survey.call
+    files = named_files(call.frontend.argv, call.environ)
+    if files is None:
+        return None
+    if call.request.project_folder:
+        files.append(call.request.project_folder)
+    # Without torch and its libraries, since the job that we wait for may be installing them.
+    toolchain = plan.view.identity.compilers_and_archs
+    command = [call.frontend.argv, call.cwd, repr(call.settings), toolchain]
+    return describe_request(command, call.environ, files)
 
 
 def _run_recorded(build: Build) -> int:

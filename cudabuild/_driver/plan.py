@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 from .._compile import shim_settings
 from .._compile.jobs import Jobs, choose_jobs
+from .._compile.object_cache import object_cache_settings
 from .._core import undo
 from .._core.own_files import RUNTIME_FOLDER
+from .._core.process import Environ
 from .._core.versions import format_version
 from .._frontends.protocol import Action, CommandFacts, Step
 from .._frontends.request import Activity, NativeTool, Request
@@ -26,6 +28,7 @@ from .._toolchain import variables
 from .._toolchain.cuda.fetch import will_fetch_toolkit
 from .._toolchain.variables import Variable
 from .._toolchain.view import View, describe_view
+from .nesting import with_nesting
 from .survey import Survey
 
 _RUN_SETUPTOOLS = (Activity.PACKAGES, Activity.SETUP_SCRIPT, Activity.NOTHING)
@@ -66,10 +69,22 @@ class Plan(NamedTuple):
         values[SETTINGS_VARIABLE] = (shim or self.shim).serialise()
         return values
 
-    def environment(self, shim: ShimSettings | None = None) -> dict[str, str]:
+    def environment(
+        self, shim: ShimSettings | None = None, is_launched: bool = False
+    ) -> dict[str, str]:
         """Give the command's environment. An installer's packages get more, from the hook."""
         has_hook = self.inputs.request.activity is Activity.PACKAGES
-        return {**self.inputs.environ, **self.exports(not has_hook, shim)}
+        environ = {**self.inputs.environ, **self.exports(not has_hook, shim)}
+        return self.nested_environment(environ, shim.session if shim else "", is_launched)
+
+    def nested_environment(
+        self, environ: Environ, session: str, is_launched: bool = False
+    ) -> dict[str, str]:
+        """Add what brings an installer that starts below the command to a cudabuild of its own."""
+        call = self.survey.call
+        told = call.for_nested._replace(session=session or call.for_nested.session)
+        watches = is_launched or not call.request.builds_for_python
+        return with_nesting(environ, told, call.storage.state, watches)
 
 
 def make_plan(survey: Survey, done: Collection[Action] = ()) -> Plan:
@@ -183,6 +198,7 @@ def _shim_settings(survey: Survey, jobs: Jobs) -> ShimSettings:
         roots=shim_settings.cache_roots(source, call.cwd, python, torch),
         jobs=jobs.slots,
         package=subjects[0].name if len(subjects) == 1 else "",
+        objects=object_cache_settings(call.settings, call.storage, environ),
         ccache=shim_settings.cache_settings(call.settings, call.storage, environ),
     )
 

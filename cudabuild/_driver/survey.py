@@ -23,6 +23,7 @@ from .._core.finding import WARNING, Finding, apply_ignores, errors
 from .._core.fix import Fix, ModuleCommand
 from .._core.fix_text import Invocation, render
 from .._core.log import DebugLog
+from .._core.nesting import Outer
 from .._core.process import Environ, which
 from .._core.settings import Settings
 from .._core.storage import Storage
@@ -58,6 +59,7 @@ class Call(NamedTuple):
     console: Console
     debug_log: DebugLog
     own_options: Sequence[str]  # the settings among the flags, for a cudabuild that we start
+    for_nested: Outer  # what a cudabuild below this one is told; `session` is that of the one above
     operands: tuple[str, ...] = ()  # named to `doctor`, `env` or `verify`
 
     @property
@@ -226,9 +228,18 @@ def _with_findings(found: Survey, torch_is_settled: bool) -> Survey:
     if not torch_is_settled and call.frontend.may_change_torch(torch):
         undecided = (*_TORCH_MAY_MEND, *(_ABOUT_THE_PRESENT_TORCH if torch else ()))
         findings = [finding for finding in findings if finding.code not in undecided]
+    if call.request.activity is Activity.NATIVE and _prepares_its_own_build(call.frontend):
+        undecided = (*_TORCH_MAY_MEND, *_ABOUT_THE_PRESENT_TORCH)
+        findings = [f._replace(severity=WARNING) for f in findings if f.code not in undecided]
     if call.request.activity is Activity.PROGRAM and not call.settings.auto_modules:
         findings = [f._replace(severity=WARNING) for f in findings if f.code != "no-toolkit"]
     return found._replace(findings=findings)
+
+
+def _prepares_its_own_build(frontend: Frontend) -> bool:
+    from .._frontends.native import NativeCommand
+
+    return isinstance(frontend, NativeCommand) and frontend.prepares_its_own_build
 
 
 def _next_modules(found: Survey) -> tuple[list[ModuleCommand], tuple[str, ...]]:

@@ -26,8 +26,14 @@ _TOOLS = {
 _SHELLS = ("sh", "bash", "dash", "zsh", "csh", "tcsh")
 _BUILD_WORDS = (
     r"(?<![\w.-])(nvcc|g?make|cmake|ninja|bazel|configure|setup\.py|pip3? +(install|wheel)"
-    r"|g\+\+|gcc)(?![\w-])|\$\{?(CC|CXX|CUDACXX)\b"
+    r"|uv +(sync|add|build)|-m +build|g\+\+|gcc)(?![\w-])|\$\{?(CC|CXX|CUDACXX)\b"
 )
+# A script or makefile with one of these may build with another Python or toolkit than ours.
+_PREPARING_WORDS = (
+    r"(?i)(?<![\w.-])(pip[\d.]*|uv|setup\.py|-m +build|activate|(module|ml|spack) +(load|add|swap))"
+    r"(?![\w-])"
+)
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _FOLDER_OPTIONS = Grammar(with_value="--directory/-C/-S", switches="")
 _LARGEST_CONFIGURE = 16 << 20
 
@@ -37,19 +43,19 @@ def parse(
 ) -> NativeCommand | None:
     name = os.path.basename(program[-1])
     tool = next((tool for tool, pattern in _TOOLS.items() if re.fullmatch(pattern, name)), None)
-    if tool is None and _is_build_script(program[-1], words):
+    if tool is None and re.search(_BUILD_WORDS, _script_text(program[-1], words)):
         tool = NativeTool.SHELL_SCRIPT
     return NativeCommand(tool, program, words, cwd) if tool else None
 
 
-def _is_build_script(program: str, words: Sequence[str]) -> bool:
-    """A shell script is a build if it speaks of one; else it may be a training run."""
+def _script_text(program: str, words: Sequence[str]) -> str:
+    """Give a shell script's words and text. It is a build if they speak of one."""
     is_shell = os.path.basename(program) in _SHELLS
     if not is_shell and not program.endswith(".sh"):
-        return False
+        return ""
     scripts = filter(os.path.isfile, words[:2] if is_shell else [program])
     texts = [read_start(Path(script), 1 << 16) for script in scripts]
-    return bool(re.search(_BUILD_WORDS, "\n".join([program, *words, *texts])))
+    return "\n".join([program, *words, *texts])
 
 
 class NativeCommand(Frontend):
@@ -57,6 +63,7 @@ class NativeCommand(Frontend):
         self, tool: NativeTool, program: tuple[str, ...], words: Sequence[str], cwd: Path
     ) -> None:
         self.argv, self._words = (*program, *words), words
+        self._program = program[-1]
         self._script = Path(os.path.abspath(cwd / program[-1]))
         line = " ".join(words)
         configures = tool is NativeTool.CONFIGURE and "--help" not in words
@@ -69,6 +76,16 @@ class NativeCommand(Frontend):
             given_roots=dict(re.findall(r"--with-([\w-]+)[= ]([^\s-]\S*)", line)),
             include_folders=tuple(map(Path, re.findall(r"-I(\S+)", line))),
         )
+
+    @property
+    def prepares_its_own_build(self) -> bool:
+        """Whether it runs an installer or loads modules, so that a check now would be too early."""
+        text, folder = "", self.request.source_folder
+        if self.request.tool is NativeTool.SHELL_SCRIPT:
+            text = _script_text(self._program, self._words)
+        elif self.request.tool is NativeTool.MAKE and folder:
+            text = "\n".join(read_start(folder / name, 1 << 16) for name in _MAKEFILES)
+        return re.search(_PREPARING_WORDS, re.sub(r"(?m)^\s*#.*", "", text)) is not None
 
     def _source_folder(self, tool: NativeTool, cwd: Path) -> Path:
         if tool is NativeTool.CONFIGURE:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 OPERAND = ""
+_TRUE = ("1", "true", "t", "yes", "y", "on")  # to both pip and uv
+# The variable of each of these holds several values, with spaces between them.
+_LISTS = (
+    *("--requirement", "--constraint", "--build-constraint", "--override", "--excludes"),
+    "--editable",
+)
 
 
 class Option(NamedTuple):
@@ -38,11 +44,23 @@ class Options(tuple[Option, ...]):
 class Grammar:
     """Each table lists options, with the spellings of one joined by `/`.
 
-    An option that is in neither is taken for a switch.
+    An option that is in neither is taken for a switch. `variables` lists `VARIABLE/--option` for
+    those that the tool also reads from its environment. `short_equals`: `-r=x` means `-r x`.
     """
 
-    def __init__(self, with_value: str, switches: str, abbreviates: bool = False) -> None:
+    def __init__(
+        self,
+        with_value: str,
+        switches: str,
+        abbreviates: bool = False,
+        variables: str = "",
+        short_equals: bool = False,
+        ignores_variables_with: str = "",
+    ) -> None:
         self._abbreviates = abbreviates
+        self._short_equals = short_equals
+        self._variables = dict(entry.split("/") for entry in variables.split())
+        self._ignores_variables_with = ignores_variables_with
         self._names: dict[str, str] = {}
         self._takes_value: set[str] = set()
         for table, takes_value in ((with_value, True), (switches, False)):
@@ -50,6 +68,38 @@ class Grammar:
                 self._names.update(dict.fromkeys(spellings, spellings[0]))
                 if takes_value:
                     self._takes_value.add(spellings[0])
+
+    def knows(self, option: Option) -> bool:
+        return option.name in (OPERAND, "--") or option.name in self._names
+
+    def find_doubt(self, options: Sequence[Option], has_more: bool = False) -> str:
+        """Give an unknown option that may take what follows it as its value.
+
+        `has_more`: an operand follows the last one.
+        """
+        is_before_operand = [option.name == OPERAND for option in options[1:]] + [has_more]
+        for option, may_have_value in zip(options, is_before_operand):
+            if may_have_value and not self.knows(option) and "=" not in option.words[0]:
+                return option.words[0]
+        return ""
+
+    def variables_of(self, *names: str) -> set[str]:
+        return {variable for variable, name in self._variables.items() if name in names}
+
+    def from_variables(self, environ: Mapping[str, str], *given: Options) -> Options:
+        """Give the options that variables stand for. `given`: those on the command line."""
+        off_switch = self._ignores_variables_with
+        if off_switch and any(options.has(off_switch) for options in given):
+            return Options()
+        found = []
+        for variable, name in self._variables.items():
+            text = environ.get(variable, "")
+            if name in self._takes_value:
+                values = text.split() if name in _LISTS else filter(None, [text])
+                found += [Option(name, value, (name, value)) for value in values]
+            elif text.lower() in _TRUE:
+                found.append(Option(name, "", (name,)))
+        return Options(found)
 
     def parse(self, words: Iterable[str]) -> Options:
         return Options(self._read(iter(words)))
@@ -98,7 +148,8 @@ class Grammar:
                 yield Option(name, "", (spelling,))
                 continue
             if rest:
-                yield Option(name, rest.removeprefix("="), (spelling + rest,))
+                value = rest.removeprefix("=") if self._short_equals else rest
+                yield Option(name, value, (spelling + rest,))
             else:
                 yield _with_next_word(name, spelling, following)
             return

@@ -7,8 +7,8 @@ from .request import Activity, Request
 
 
 class Program(Frontend):
-    def __init__(self, argv: tuple[str, ...]) -> None:
-        self.argv = argv
+    def __init__(self, argv: tuple[str, ...], notes: tuple[str, ...] = ()) -> None:
+        self.argv, self.notes = argv, notes
         self.request = Request(Activity.PROGRAM if argv else Activity.NOTHING)
 
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:

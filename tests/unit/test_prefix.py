@@ -21,10 +21,8 @@ def test_a_death_by_signal_passes_through(shell):
 
 
 def test_a_program_replaces_us_and_leaves_no_log(shell):
-    child = shell.start(
-        CUDABUILD, "python3", "-c", "import os; print(os.getpid(), os.getenv('PYTHONPATH'))"
-    )
-    assert child.communicate()[0].split() == [str(child.pid), "None"]
+    child = shell.start(CUDABUILD, "python3", "-c", "import os; print(os.getpid())")
+    assert child.communicate()[0].split() == [str(child.pid)]
     assert not list(shell.folder.glob("home/.local/share/cudabuild/builds/*"))
 
 

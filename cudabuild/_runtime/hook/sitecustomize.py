@@ -1,73 +1,113 @@
-"""Runs in the target's Python, which finds this folder on PYTHONPATH during an install.
+"""Runs in each Python below cudabuild, which finds it on PYTHONPATH.
 
-It loads the rest of the hook only in a process that has work for it.
-
-It may meet any Python from 3.8 on, and uses the standard library only.
+It loads the rest of the hook only in a process that has work for it, and then steps aside for the
+user's own sitecustomize. Any Python may meet it, 2.7 included, so its types are in comments.
 """
 
-from __future__ import annotations
-
-import importlib
 import os
 import sys
 
+_HOOK_VARIABLE = "CUDABUILD_HOOK"  # as protocol.HOOK_VARIABLE
+_READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE
+_OUTER_VARIABLE = "CUDABUILD_OUTER"  # these three as in handover.py
+_WATCH_VARIABLE = "CUDABUILD_WATCH"
+_OUR_FOLDERS = ("/cudabuild-startup", "/_runtime/hook")
+_PACKAGE = "_cudabuild_runtime"  # a private name: the target may have another cudabuild
+_PIP_MAIN = "pip._internal.cli.main"
+_MODULE_ENDINGS = ("pip", "uv", "build", "__main__")
+_SCRIPT_STARTS = ("pip", "__pip-runner__", "pyproject-build", "setup.py", "_in_process.py")
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from .. import protocol
-
-_VARIABLE = "CUDABUILD_HOOK"  # as protocol.HOOK_VARIABLE, which is loaded only if this is set
-_READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE
-_HERE = os.path.dirname(os.path.abspath(__file__))
-_PACKAGE = "_cudabuild_runtime"  # a private name: the target may have another cudabuild
+    from typing import Any  # noqa: F401
 
 
-def _import_runtime(module: str) -> Any:
+def _import_runtime(module):
+    # type: (str) -> Any
+    import importlib
+
     if _PACKAGE not in sys.modules:
         sys.modules[_PACKAGE] = type(sys)(_PACKAGE)
-        sys.modules[_PACKAGE].__path__ = [os.path.dirname(_HERE)]
-    return importlib.import_module(f"{_PACKAGE}.{module}")
+        runtime = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+        sys.modules[_PACKAGE].__path__ = [runtime]
+    return importlib.import_module(".".join([_PACKAGE, module]))
 
 
-def _command_line() -> list[str]:
+def _command_line():
+    # type: () -> list[str]
+    if hasattr(sys, "orig_argv"):  # from Python 3.10
+        return list(sys.orig_argv)
     with open("/proc/self/cmdline", "rb") as file:
         return os.fsdecode(file.read()).split("\0")[:-1]
 
 
-def _hand_over_to_cudabuild(words: list[str], settings: protocol.HookSettings) -> None:
-    """Replace this process by cudabuild in front of it, if it is the command that was awaited."""
-    awaited = list(settings.relaunch_on)
-    if any(words[start : start + len(awaited)] == awaited for start in range(len(words))):
-        del os.environ[_VARIABLE]
-        rest = [entry for entry in os.environ.pop("PYTHONPATH").split(":") if entry != _HERE]
-        if rest:
-            os.environ["PYTHONPATH"] = ":".join(rest)
-        os.execv(settings.relaunch[0], [*settings.relaunch, sys.executable, *words[1:]])
+def _may_be_a_build_tool():
+    # type: () -> bool
+    """A quick look, which spares a training job's Pythons every import."""
+    if sys.argv[0] == "-m":
+        return _command_line()[-len(sys.argv)].endswith(_MODULE_ENDINGS)
+    if sys.argv[0] == "-c":
+        return " as backend" in "".join(_command_line()[-1:])
+    return os.path.basename(sys.argv[0]).startswith(_SCRIPT_STARTS)
 
 
-def _run_the_hidden_sitecustomize() -> None:
-    from importlib.machinery import PathFinder
-    from importlib.util import module_from_spec
+class _PipWatcher:
+    """A finder that waits for a program to import pip's entry point."""
 
-    spec = PathFinder.find_spec("sitecustomize", sys.path)
-    if spec and spec.loader:
-        spec.loader.exec_module(module_from_spec(spec))
+    def __init__(self):
+        # type: () -> None
+        self._path_at_start = list(sys.path)
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Any, Any) -> Any
+        if name != _PIP_MAIN:
+            return None
+        return _import_runtime("hook.pip_in_process").find_spec(name, path, self._path_at_start)
 
 
-def _start() -> None:
-    sys.path[:] = [entry for entry in sys.path if entry != _HERE]
-    _run_the_hidden_sitecustomize()
-    if _VARIABLE not in os.environ or not hasattr(sys, "argv"):
-        return
+def _leave_search_path():
+    # type: () -> None
+    sys.path[:] = [entry for entry in sys.path if not entry.endswith(_OUR_FOLDERS)]
+    # `PYTHONPATH=$PYTHONPATH:src` also adds the current folder, if the variable was not set.
+    was_unset = os.environ.get(_WATCH_VARIABLE) == "unset"
+    entries = os.environ.get("PYTHONPATH", "").split(":")
+    if was_unset and len([entry for entry in entries if "/_runtime/hook" not in entry]) > 1:
+        sys.path.append(".")
+
+
+def _watch_for_installers():
+    # type: () -> None
+    if _may_be_a_build_tool():
+        _import_runtime("hook.handover").start(_command_line())
+    if _WATCH_VARIABLE in os.environ:
+        sys.meta_path.insert(0, _PipWatcher())
+
+
+def _start_hook():
+    # type: () -> None
     backend = _import_runtime("hook.backend")
     settings, words = backend.read_settings(), _command_line()
-    if settings.relaunch:
-        _hand_over_to_cudabuild(words, settings)
-    else:
-        backend.start(settings, words)
+    if getattr(settings, "relaunch", None) and words[1:4] == ["-m", "pip", "install"]:
+        os.execv(settings.relaunch[0], settings.relaunch + [sys.executable] + words[1:])  # noqa: RUF005
+    backend.start(settings, words)
     if _READS_VARIABLE in os.environ:
         _import_runtime("reads.python").watch()
+
+
+def _start():
+    # type: () -> None
+    _leave_search_path()
+    can_run_hook = sys.version_info >= (3, 8) and bool(getattr(sys, "argv", None))
+    if can_run_hook and _OUTER_VARIABLE in os.environ:
+        _watch_for_installers()
+    this_module = sys.modules.pop("sitecustomize")  # Python 2 empties one that nobody holds
+    try:
+        # If the user has none, `site` takes this ImportError as it would without us.
+        __import__("sitecustomize")
+    finally:
+        if can_run_hook and _HOOK_VARIABLE in os.environ:
+            _start_hook()
+        del this_module
 
 
 if __name__ == "sitecustomize":
