@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .._core.errors import UserError
 from .._core.files import read_start
+from .._core.masking import is_secret
 from .._core.process import Captured, Environ, path_entries, run_and_capture, which
 from .._core.storage import Storage, file_stamp
 
@@ -119,6 +120,8 @@ def _calls(text: str) -> dict[str, list[str]]:
         match = _LUA_CALL.match(line) or _TCL_CALL.match(line)
         if match:
             value = match[3].strip('{}"')
+            if is_secret(match[2], value) or "://" in value:
+                continue  # these values are kept in the cache, and only folders matter to us
             added = value.split(":") if "path" in match[1] else [value]
             values.setdefault(match[2], []).extend(added)
     return values

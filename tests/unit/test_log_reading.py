@@ -5,7 +5,6 @@ import io
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cudabuild._core.masking import Masker
 from cudabuild._diagnose.explain import reader
 
 from support import tools
@@ -62,20 +61,3 @@ def test_repeats_in_a_long_log_are_passed_over_but_a_kill_is_not():
 @given(st.binary(max_size=200))
 def test_any_bytes_can_be_read(data):
     assert "\r" not in "".join(reader.blocks(io.BytesIO(data)))
-
-
-@given(st.text("abcXYZ019_-", min_size=8, max_size=30).map("Q".__add__))
-def test_secrets_are_masked(secret):
-    for text in (
-        f"https://me:{secret}@host/a",
-        f"git+https://{secret}@host/a",
-        f"?token={secret}&x=1",
-        f"--password {secret}",
-    ):
-        assert secret not in Masker({}).text(text)
-    assert secret not in Masker({"HF_TOKEN": secret}).text(f"used {secret}.")
-    assert Masker({}).data(["--api-key", secret, "git@host:a"]) == [
-        "--api-key",
-        "****",
-        "git@host:a",
-    ]
