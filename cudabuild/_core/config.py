@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .errors import UserError
-from .files import Table, check_format, closest, place_of, read_start, read_toml, suggest
+from .files import (
+    LARGEST_SETTINGS,
+    Table,
+    check_format,
+    closest,
+    place_of,
+    read_start,
+    read_toml,
+    suggest,
+)
 from .origin import Origin, Source
 from .process import Environ
 from .settings import FIELDS, Settings, convert
 
 _PREFIX = "CUDABUILD_"
 _NOT_SETTINGS = ("SITE_CONFIG", "SHIM", "SHIM_INSIDE", "SHIM_PRINT", "HOOK", "UNDO")
+_OUR_TABLE = r"""(?m)^[ \t\xa0\[]*"?tool"? *\. *["']?cudabuild["']? *[\].=]"""
 
 
 class Config(NamedTuple):
@@ -80,7 +91,7 @@ def _files(
 ) -> Iterator[tuple[Source, Path, Table]]:
     named = environ.get(_PREFIX + "SITE_CONFIG")
     if named:
-        yield Source.SITE_FILE, Path(named), read_toml(Path(named))
+        yield Source.SITE_FILE, Path(named), read_toml(Path(named), LARGEST_SETTINGS)
     user_folder = Path(environ.get("XDG_CONFIG_HOME") or home(environ) / ".config")
     layers = (
         []
@@ -90,25 +101,30 @@ def _files(
     for layer, folder in [*layers, (Source.USER_FILE, user_folder)]:
         path = folder / "cudabuild" / "config.toml"
         if os.path.isdir(path.parent):
-            yield layer, path, read_toml(path) if os.path.exists(path) else {}
+            yield layer, path, read_toml(path, LARGEST_SETTINGS) if os.path.exists(path) else {}
     for folder in (cwd, *cwd.parents):
         own, shared = folder / "cudabuild.toml", folder / "pyproject.toml"
         if os.path.isfile(own):
             path = own
-        elif "[tool.cudabuild" in read_start(shared):
+        elif os.path.isfile(shared) and re.search(_OUR_TABLE, read_start(shared)):
             path = shared
         else:
             continue
         if not _is_users_own(path):
             warnings.append(f"{path} is not used: it is not yours, or anyone may write to it")
             continue
-        table = read_toml(path)
-        yield (
-            Source.PROJECT_FILE,
-            path,
-            table if path == own else table.get("tool", {}).get("cudabuild", {}),
-        )
+        table = read_toml(path, LARGEST_SETTINGS)
+        yield Source.PROJECT_FILE, path, table if path == own else _our_table(table, path)
         return
+
+
+def _our_table(pyproject: Table, path: Path) -> Table:
+    tools = pyproject.get("tool", {})
+    table = tools.get("cudabuild", {}) if isinstance(tools, dict) else None
+    if not isinstance(table, dict):
+        cause = f"{place_of('cudabuild', path)}: tool.cudabuild should be one table"
+        raise UserError(cause, "write [tool.cudabuild], with the settings below it")
+    return table
 
 
 def _is_users_own(path: Path) -> bool:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from .files import Table, check_format, read_toml
+from .files import LARGEST_SETTINGS, Table, check_format, read_toml
 from .own_files import PACKAGE_FOLDER
 from .storage import Storage
 
@@ -40,4 +40,4 @@ def load_table(name: str) -> Table:
 def added_files(kind: str, data_dirs: Iterable[Path]) -> Iterator[tuple[Path, Table]]:
     for folder in data_dirs:
         for path in sorted((folder / kind).glob("*.toml")) if os.path.isdir(folder) else []:
-            yield path, check_format(read_toml(path), path)
+            yield path, check_format(read_toml(path, LARGEST_SETTINGS), path)

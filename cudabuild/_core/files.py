@@ -20,8 +20,12 @@ Table = dict[str, Any]
 _SKIPPED_FOLDERS = {"node_modules", "site-packages", "__pycache__", "CMakeFiles"}
 _MOST_FILES = 50_000
 LARGEST_TEXT = 16 << 20
+LARGEST_SETTINGS = 1 << 20  # TOML takes a second a megabyte to parse
+_DEEPEST_TOML = 64
+_LONG_DOTTED_KEY = rf"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){{{4 * _DEEPEST_TOML}}}"""
 # A no-break space before any quote on its line: it came with text copied from a web page.
 _PASTED_SPACE = re.compile("^[^\"'\n]*\xa0", re.MULTILINE)
+_WRONG_FILE = "check that it is the file you mean"
 _TYPE_NAMES = {str: "a string", list: "a list", dict: "a table", int: "a whole number"}
 
 
@@ -31,14 +35,16 @@ def encoding_of(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, largest: int = LARGEST_TEXT) -> str:
+    data = b""
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_TEXT + 1)
+            while len(data) <= largest and (chunk := file.read(1 << 20)):
+                data += chunk
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}", "check the path") from None
-    if len(data) > LARGEST_TEXT:
-        raise UserError(f"{path} is larger than 16 MiB", "check that it is the file you mean")
+    if len(data) > largest:
+        raise UserError(f"{path} is larger than {largest >> 20} MiB", _WRONG_FILE)
     try:
         text = data.decode(encoding_of(data))
     except UnicodeDecodeError:
@@ -76,18 +82,46 @@ def _plain_spaces(match: re.Match[str]) -> str:
     return match[0].replace("\xa0", " ")
 
 
-def read_toml(path: Path) -> Table:
-    text = read_text(path)
+def read_toml(path: Path, largest: int = LARGEST_TEXT) -> Table:
+    text = read_text(path, largest)
+    if re.search(_LONG_DOTTED_KEY, text):  # the parser's time grows as the square of its parts
+        raise _too_deep(path)
     if sys.version_info >= (3, 11):  # late, since most starts read no TOML
         import tomllib
     else:
         import tomli as tomllib
     try:
         table: Table = tomllib.loads(_PASTED_SPACE.sub(_plain_spaces, text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except tomllib.TOMLDecodeError as error:
         fix = 'mend that line; text needs straight quotes, as in key = "value"'
         raise UserError(f"{path} is not valid TOML: {error}", fix) from None
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError:  # int() refuses more than 4,300 digits
+        raise _too_large_a_number(path) from None
+    _check_limits(table, path, 0)
     return table
+
+
+def _check_limits(value: object, path: Path, depth: int) -> None:
+    if depth > _DEEPEST_TOML:
+        raise _too_deep(path)
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise _too_large_a_number(path)
+    if isinstance(value, (dict, list)):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_limits(item, path, depth + 1)
+
+
+def _too_deep(path: Path) -> UserError:
+    return UserError(f"{path} is nested more than {_DEEPEST_TOML} deep", _WRONG_FILE)
+
+
+def _too_large_a_number(path: Path) -> UserError:
+    lines = enumerate(read_text(path).split("\n"), 1)
+    digits = r"[=\[,]\s*[+-]?(0[xob])?[0-9a-fA-F_]{17}"
+    place = next((f"{path}:{n}" for n, line in lines if re.search(digits, line)), path)
+    return UserError(f"{place}: a number is beyond TOML's 64 bits", "write a smaller one")
 
 
 def place_of(key: str, path: Path) -> str:

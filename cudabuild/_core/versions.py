@@ -7,12 +7,12 @@ import re
 Version = tuple[int, ...]
 GIB = 1 << 30
 
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([KMGT]?)(?:i?B)?\s*", re.IGNORECASE)
+_SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d+)?)\s*([KMGT]?)(?:i?B)?\s*", re.IGNORECASE)
 
 
 def parse_version(text: str) -> Version:
     """(12, 4, 1) for the first dotted number in `text`; empty if there is none."""
-    match = re.search(r"[0-9]+(?:\.[0-9]+)*", text)
+    match = re.search(r"[0-9]{1,40}(?:\.[0-9]{1,40})*", text)
     return tuple(map(int, match[0].split("."))) if match else ()
 
 

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from cudabuild._core.config import load_config
+from cudabuild._core.errors import UserError
 from cudabuild._core.settings import FIELDS
 
 from support import tools
@@ -44,11 +46,32 @@ def test_a_file_saved_on_windows(shell, encoding):
         ("jobs = 'many'", r"config.toml:1: bad value for jobs"),
         ("jobs = ", r"config.toml is not valid TOML"),
         ("format = 2", r"reads format 1 only"),
+        pytest.param(f"\njobs = {'9' * 5000}", r"config.toml:2: a number is beyond", id="huge"),
     ],
 )
 def test_a_mistake_gets_the_file_and_line(shell, text, said):
     write(shell.folder / USER, text)
     assert re.search(said, shell.refusal("config"))
+
+
+PAST_A_LIMIT = {
+    "hexadecimal": (f"jobs = 0x{'f' * 5000}", "beyond TOML's 64 bits"),
+    "size": (f"memory = '{'9' * 5000}G'", "is not a size"),
+    "lists": (f"arch = {'[' * 5000}{']' * 5000}", "nested more than 64"),
+    "a few lists": (f"arch = {'[' * 100}{']' * 100}", "nested more than 64"),
+    "tables": (f"root = {'{a=' * 5000}1{'}' * 5000}", "nested more than 64"),
+    "dotted key": (f"root{'.a' * 200_000} = 1", "nested more than 64"),
+    "file": ("#\n" * 600_000, "larger than 1 MiB"),
+    "list of tables": ("[[tool.cudabuild]]", "should be one table"),
+}
+
+
+@pytest.mark.parametrize("case", PAST_A_LIMIT)
+def test_a_file_past_a_limit_is_refused(tmp_path, case):
+    text, said = PAST_A_LIMIT[case]
+    write(tmp_path / "pyproject.toml", text if "tool." in text else f"[tool.cudabuild]\n{text}")
+    with pytest.raises(UserError, match=said):
+        load_config({"HOME": str(tmp_path)}, {}, tmp_path)
 
 
 def test_a_mistake_in_a_recipe(shell):
