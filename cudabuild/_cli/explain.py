@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import gzip
 import sys
+import zlib
 from pathlib import Path
 
 from .._core.errors import UserError
 from .._core.files import read_start
 from .._core.finding import ERROR, Finding
 from .._core.fix import Fix
-from .._core.storage import read_json
-from .._diagnose.record import build_folders
+from .._diagnose.record import build_folders, read_record
 from .._driver.survey import Call, survey
 from .._driver.verification import diagnoser_of
 from .output import print_findings
@@ -32,7 +32,7 @@ def _explain_last_build(call: Call) -> list[Finding]:
     builds = build_folders(call.storage)
     if not builds:
         raise UserError("no build has been recorded yet", "name a log: cudabuild explain LOG")
-    record = read_json(builds[-1] / "record.json") or {}
+    record = read_record(builds[-1])
     stopped_by = [
         Finding(found["code"], ERROR, found["message"], Fix.advice(found["fix"]))  # as printed
         for found in record.get("findings", [])
@@ -52,7 +52,7 @@ def _explain_file(call: Call, path: Path) -> list[Finding]:
             return diagnoser.diagnose_configure(path)
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
             return diagnoser.diagnose(stream)  # type: ignore[arg-type]
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(
             f"cannot read {path}: {reason}", "name a log file, or - for stdin"

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from .finding import Finding
 from .fix_text import Invocation, render
 from .masking import Masker
+from .streams import write_all
 
 _CLEAR_LINE = b"\r\x1b[K"
 
@@ -34,6 +35,7 @@ class Console:
         self.verbose = verbose
         self.said: list[str] = []
         self.is_terminal = os.isatty(2)
+        self.has_lost_words = False  # stderr is full or closed
         self._quiet = quiet
         self._lock = threading.RLock()
         self._showing_status = False
@@ -48,13 +50,17 @@ class Console:
             self.said.append(text)
             if urgent or not self._quiet:
                 start = "" if self._at_line_start or not self.is_terminal else "\n"
-                with contextlib.suppress(OSError):
-                    self.forward(2, os.fsencode(f"{start}cudabuild: {text}\n"))
+                self._write(f"{start}cudabuild: {text}\n")
 
     def debug(self, line: str) -> None:
         """Show a line of the debug log."""
-        with contextlib.suppress(OSError):
-            self.forward(2, os.fsencode(f"cudabuild: {line}\n"))
+        self._write(f"cudabuild: {line}\n")
+
+    def _write(self, text: str) -> None:
+        try:
+            self.forward(2, os.fsencode(text))
+        except OSError:
+            self.has_lost_words = True
 
     def report(self, findings: Iterable[Finding]) -> None:
         for finding in sorted(findings, key=lambda finding: finding.severity == "error"):
@@ -72,10 +78,4 @@ class Console:
         with self._lock:
             self.status("")
             self._at_line_start = data.endswith(b"\n")
-            while data:
-                try:
-                    data = data[os.write(descriptor, data) :]
-                except BlockingIOError:
-                    import select
-
-                    select.select([], [descriptor], [])
+            write_all(descriptor, data)

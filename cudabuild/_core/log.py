@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from .streams import write_all
+
 _FORMAT = "%(asctime)s %(name)s: %(message)s"
 _MOST_LINES_HELD = 10_000
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 @contextlib.contextmanager
 def logging_errors(log: logging.Logger, doing: str, *errors: type[Exception]) -> Iterator[None]:
-    """Go on after one of these errors, with a line in the debug log."""
+    """Go on after one of these errors, with a line in the debug log. A full disk is also told."""
     try:
         yield
     except errors as error:
         log.debug("%s failed: %s", doing, error)
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            log.warning("%s failed: %s; going on without that", doing, error.strerror)
 
 
 class DebugLog(logging.Handler):
-    """Masks each line, and holds the lines back until a build has a folder for them."""
+    """Masks each line, and holds the lines back until a build has a folder for them.
+
+    A warning is for the user too.
+    """
 
     def __init__(self, mask: Callable[[str], str], show: Callable[[str], None] | None) -> None:
         super().__init__()
@@ -31,6 +40,13 @@ class DebugLog(logging.Handler):
         self._show = show
         self._held: list[str] = []
         self._descriptor: int | None = None
+        self._warnings: list[str] = []
+        self._tell: Callable[[str], None] = self._warnings.append
+
+    def tell_warnings(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
+        for warning in self._warnings:
+            tell(warning)
 
     def start(self) -> None:
         logger = logging.getLogger(__name__.partition(".")[0])
@@ -44,6 +60,8 @@ class DebugLog(logging.Handler):
             self._store(line)
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            self._tell(record.getMessage())
         line = self.format(record)
         if self._show:
             self._show(self._mask(line))
@@ -51,7 +69,10 @@ class DebugLog(logging.Handler):
 
     def _store(self, line: str) -> None:
         if self._descriptor is not None:
-            with contextlib.suppress(OSError):  # there is nowhere left to say it
-                os.write(self._descriptor, os.fsencode(self._mask(line) + "\n"))
+            try:
+                write_all(self._descriptor, os.fsencode(self._mask(line) + "\n"))
+            except OSError as error:
+                self._descriptor = None
+                self._tell(f"the debug log ends early: {error.strerror}")
         elif len(self._held) < _MOST_LINES_HELD:
             self._held.append(line)

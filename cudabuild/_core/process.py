@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import os
 import shlex
@@ -13,7 +14,9 @@ import time
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
+
+from .errors import not_runnable
 
 _log = logging.getLogger(__name__)
 
@@ -76,6 +79,31 @@ def _run(
         child.wait()
         raise
     return Captured(child.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+
+
+def as_shell_script(argv: Sequence[str], environ: Environ, error: OSError) -> list[str]:
+    """Give the command by which a shell runs a text file with no #! line; else raise `error`."""
+    script = which(argv[0], environ)
+    if error.errno != errno.ENOEXEC or script is None:
+        raise error
+    with script.open("rb") as file:
+        if b"\0" in file.read(80):
+            raise error
+    return [str(which("bash", environ) or "/bin/sh"), str(script), *argv[1:]]
+
+
+def become(argv: Sequence[str], environ: Environ, program: Path | None = None) -> NoReturn:
+    """Replace this process by a command. `program` stands in for the one that PATH gives."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        try:
+            os.execvpe(program or argv[0], list(argv), environ)
+        except OSError as error:
+            words = as_shell_script(argv, environ, error)
+            os.execve(words[0], words, environ)
+    except OSError as error:
+        raise not_runnable(argv[0], error) from None
 
 
 def path_entries(variable: str, environ: Environ) -> list[str]:

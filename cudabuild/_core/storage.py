@@ -17,6 +17,9 @@ from .settings import Settings
 
 _log = logging.getLogger(__name__)
 
+FACTS_FOLDER = "facts-v1"
+_LARGEST_JSON = 64 << 20
+
 
 class Storage(NamedTuple):
     cache: Path
@@ -25,7 +28,7 @@ class Storage(NamedTuple):
 
     def remember(self, key: object, compute: Callable[[], Any]) -> Any:
         """A small fact that is slow to find out, kept under all that it depends on."""
-        path = self.cache / "facts-v1" / digest(key)
+        path = self.cache / FACTS_FOLDER / digest(key)
         known = read_json(path)
         if isinstance(known, dict) and "value" in known:
             return known["value"]
@@ -50,16 +53,18 @@ def file_stamp(path: Path | str) -> list[object]:
 
 def read_json(path: Path) -> Any:
     try:
+        if path.stat().st_size > _LARGEST_JSON:
+            raise ValueError("it is too large to be ours")
         return json.loads(path.read_bytes())
     except FileNotFoundError:
         return None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         _log.debug("cannot read %s: %s", path, error)
         return None
 
 
 def try_write_json(path: Path, value: object) -> bool:
-    """Write all or nothing. A full quota is no reason to stop a build."""
+    """Write all or nothing. A full quota is told, but is no reason to stop a build."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,6 +75,7 @@ def try_write_json(path: Path, value: object) -> bool:
             partial.unlink(missing_ok=True)
     except OSError as error:
         _log.debug("cannot write %s: %s", path, error)
+        _log.warning("cannot write in %s: %s; going on without", path.parent, error.strerror)
         return False
     return True
 
@@ -98,7 +104,11 @@ def spare_folder(environ: Environ) -> Path:
 
 
 def _instead_of(wanted: Path, spare: Path, setting: str, notes: list[str]) -> Path:
-    spare.mkdir(mode=0o700, exist_ok=True)
+    try:
+        spare.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        cause = f"neither {wanted} nor {spare} can be written: {error.strerror}"
+        raise UserError(cause, f"set CUDABUILD_{setting.upper()} to a folder that can") from None
     notes.append(f"{wanted} is not a folder that only you can write; using {spare} ({setting})")
     return spare
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import os
-import selectors
 import signal
 import subprocess
 import threading
@@ -16,13 +16,12 @@ from types import FrameType
 
 import psutil
 
-from .errors import Interrupted, not_runnable
-from .process import Environ
-
-Sink = Callable[[int, bytes], None]
+from .errors import Interrupted, UserError, not_runnable
+from .process import Environ, as_shell_script
+from .relay import Relay, Sink
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
-_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2)
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU)
 _GRACE_SECONDS = 3.0
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -75,17 +74,33 @@ def _has_signal_from_terminal(number: int) -> bool:
     return False
 
 
-def _channel(descriptor: int, keep_terminal: bool) -> tuple[int, int]:
-    if not (keep_terminal and os.isatty(descriptor)):
-        return os.pipe()
-    import fcntl
-    import termios
-    import tty
+class _Signals:
+    """Passes signals on, and says when the command has had its time to stop."""
 
-    ours, theirs = os.openpty()
-    tty.setraw(theirs)
-    fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(descriptor, termios.TIOCGWINSZ, bytes(8)))
-    return ours, theirs
+    def __init__(self, child: subprocess.Popen[bytes], relay: Relay) -> None:
+        self.first_to_stop: int | None = None
+        self._child, self._relay = child, relay
+        self._deadline: float | None = None
+
+    def handle(self, number: int, _frame: FrameType | None) -> None:
+        if number == signal.SIGWINCH:
+            self._relay.resize_terminals()
+            return
+        is_from_terminal = _has_signal_from_terminal(number)
+        if not is_from_terminal:
+            self._child.send_signal(number)
+        if number not in _STOPPING:
+            return
+        # A command may take its time over SIGTERM or a first Ctrl-C. After the other signals make
+        # only waits for its compiles, which have not got them.
+        may_take_time = number == signal.SIGTERM or (is_from_terminal and not self.first_to_stop)
+        if not may_take_time and self._deadline is None:
+            self._deadline = time.monotonic() + _GRACE_SECONDS
+        self.first_to_stop = self.first_to_stop or number
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._deadline is not None and time.monotonic() > self._deadline
 
 
 def run(
@@ -96,63 +111,64 @@ def run(
     keep_terminal: bool = False,
     niceness: int = 0,
     cwd: Path | None = None,
+    show: Sink | None = None,
+    filters_stderr: bool = False,
 ) -> int:
-    """Gives the exit status, which is negative for a signal. Raises Interrupted."""
+    """Give the exit status, which is negative for a signal. Raises Interrupted.
+
+    `sink` gets a copy of the output. With `show`, which writes to our own stdout or stderr, the
+    output is for the user too, and the command may get those streams themselves: see Relay.
+    """
     if niceness > os.nice(0):
         os.nice(niceness - os.nice(0))
-    channels = {descriptor: _channel(descriptor, keep_terminal) for descriptor in (1, 2)}
-    try:
-        child = subprocess.Popen(
-            argv, env=env, cwd=cwd, stdout=channels[1][1], stderr=channels[2][1], close_fds=False
-        )
-    except OSError as error:
-        raise not_runnable(argv[0], error) from None
-    finally:
-        for _, theirs in channels.values():
-            os.close(theirs)
-    received: list[tuple[int, float]] = []
-
-    def on_signal(number: int, _frame: FrameType | None) -> None:
-        if not _has_signal_from_terminal(number):
-            child.send_signal(number)
-        if number in _STOPPING:
-            received.append((number, time.monotonic() + _GRACE_SECONDS))
-
-    with selectors.DefaultSelector() as selector, _handling(_STOPPING + _PASSED_ON, on_signal):
-        for descriptor, (ours, _) in channels.items():
-            selector.register(ours, selectors.EVENT_READ, descriptor)
-        while child.poll() is None and not cancel.is_set():
-            if received and time.monotonic() > received[0][1]:
-                break
-            if selector.get_map():
-                _pump(selector, sink, 0.1)
-            else:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(0.1)
-        own_status = child.poll()
-        if received or own_status is None or own_status < 0:
-            stop_descendants()
-        deadline = time.monotonic() + _GRACE_SECONDS  # a daemon that it left may hold the pipes
-        while not cancel.is_set() and _pump(selector, sink, 0) and time.monotonic() < deadline:
-            pass
-        for key in list(selector.get_map().values()):
-            os.close(key.fd)
-    if received and (own_status is None or own_status < 0):
-        raise Interrupted(received[0][0])
-    if received:
-        raise SystemExit(own_status)  # it handled the signal; no further step may start
-    return 1 if own_status is None else own_status
-
-
-def _pump(selector: selectors.BaseSelector, sink: Sink, timeout: float) -> bool:
-    ready = selector.select(timeout) if selector.get_map() else []
-    for key, _ in ready:
+    with contextlib.closing(Relay(sink, show, keep_terminal, filters_stderr)) as relay:
         try:
-            data = os.read(key.fd, 1 << 16)
-            sink(key.data, data)
-        except OSError:  # a terminal's end, or our own reader is gone: the command learns it too
-            data = b""
-        if not data:
-            selector.unregister(key.fd)
-            os.close(key.fd)
-    return bool(ready)
+            child = _start(argv, env, cwd, relay)
+        except OSError as error:
+            raise not_runnable(argv[0], error) from None
+        finally:
+            relay.close_commands_ends()
+        signals = _Signals(child, relay)
+        with _handling((*_STOPPING, *_PASSED_ON, signal.SIGWINCH), signals.handle):
+            while child.poll() is None and not cancel.is_set() and not signals.is_overdue:
+                if relay.has_pipes:
+                    relay.pump(0.1)
+                else:
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        child.wait(0.1)
+                    relay.pump(0)
+            status = child.poll()
+            if signals.first_to_stop or status is None or status < 0:
+                stop_descendants()
+            if not cancel.is_set():
+                relay.drain()
+    if signals.first_to_stop and (status is None or status < 0):
+        raise Interrupted(signals.first_to_stop)
+    if status in (0, -signal.SIGPIPE) and relay.failure:
+        raise _lost_output(relay.failure)
+    if signals.first_to_stop:
+        raise SystemExit(status)  # it handled the signal; no further step may start
+    return 1 if status is None else status
+
+
+def _start(
+    argv: Sequence[str], env: Environ, cwd: Path | None, relay: Relay
+) -> subprocess.Popen[bytes]:
+    def start(words: Sequence[str]) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            words, env=env, cwd=cwd, stdout=relay.stdout, stderr=relay.stderr, close_fds=False
+        )
+
+    try:
+        return start(argv)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        return start(as_shell_script(argv, env, error))
+
+
+def _lost_output(error: OSError) -> BaseException:
+    if isinstance(error, BrokenPipeError):
+        return Interrupted(signal.SIGPIPE)
+    fix = "send it to a file, and run the command again"
+    return UserError(f"cannot pass on the command's output: {error.strerror}", fix, 1)

@@ -10,13 +10,13 @@ import time
 from pathlib import Path
 
 from .._core.files import Table
-from .._core.log import DebugLog, logging_errors
+from .._core.log import DebugLog
 from .._core.masking import Masker
-from .._core.storage import Storage, try_write_json
+from .._core.storage import Storage, read_json, try_write_json
+from .._core.streams import write_all
 
 _log = logging.getLogger(__name__)
 _BUILDS_KEPT = 50
-_LONGEST_LINE = 1 << 20
 
 
 def build_folders(storage: Storage) -> list[Path]:
@@ -24,8 +24,14 @@ def build_folders(storage: Storage) -> list[Path]:
     return sorted((storage.state / "builds").glob("[0-9]*"))
 
 
+def read_record(folder: Path) -> Table:
+    """Give a build's record; nothing if it was not written, or is damaged."""
+    record = read_json(folder / "record.json")
+    return record if isinstance(record, dict) else {}
+
+
 class BuildRecord:
-    """A full quota must not stop the build, so no failure to write does."""
+    """A full quota must not stop the build: a failure to write is only told."""
 
     def __init__(self, storage: Storage, masker: Masker, debug_log: DebugLog) -> None:
         now = time.time()
@@ -36,18 +42,21 @@ class BuildRecord:
         self._unfinished_lines = {1: b"", 2: b""}
         self._lock = threading.Lock()
         self._descriptor: int | None = None
-        with logging_errors(_log, "opening the build's log", OSError):
+        self._is_cut_short = False
+        try:
             for old in build_folders(storage)[:-_BUILDS_KEPT]:
                 shutil.rmtree(old, ignore_errors=True)
             self.folder.mkdir(parents=True, mode=0o700)
             self._descriptor = os.open(self.log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             debug_log.write_to(self.folder / "debug.log")
+        except OSError as error:
+            _log.warning("this build has no log in %s: %s", self.folder.parent, error.strerror)
 
     def write(self, stream: int, data: bytes) -> None:
-        """Write whole lines only, so that a secret is never cut in two."""
+        """Hold the end back, so that a secret is never cut in two."""
         with self._lock:
             pending = self._unfinished_lines[stream] + data
-            end = pending.rfind(b"\n") + 1 if len(pending) < _LONGEST_LINE else len(pending)
+            end = self._masker.safe_length(pending)
             self._unfinished_lines[stream] = pending[end:]
             self._append(pending[:end])
 
@@ -58,9 +67,12 @@ class BuildRecord:
                 self._unfinished_lines[stream] = b""
 
     def _append(self, data: bytes) -> None:
-        if data and self._descriptor is not None:
-            with logging_errors(_log, "writing the build's log", OSError):
-                os.write(self._descriptor, os.fsencode(self._masker.text(os.fsdecode(data))))
+        if data and self._descriptor is not None and not self._is_cut_short:
+            try:
+                write_all(self._descriptor, os.fsencode(self._masker.text(os.fsdecode(data))))
+            except OSError as error:
+                self._is_cut_short = True
+                _log.warning("the log %s ends early: %s", self.log, error.strerror)
 
     @property
     def size(self) -> int:
