@@ -26,14 +26,14 @@ _SCRATCH_VARIABLES = ("SLURM_TMPDIR", "LOCAL_SCRATCH", "PBS_JOBFS")
 
 def job_cores(environ: Environ) -> list[Limit]:
     for name in _CORE_VARIABLES:
-        if count := _leading_number(environ.get(name, "")):
+        if count := leading_number(environ.get(name, "")):
             return [Limit(count, name)]
     return []
 
 
 def job_memory(environ: Environ) -> Iterator[Limit]:
     held = environ.get("SLURM_CPUS_ON_NODE") or environ.get("SLURM_CPUS_PER_TASK", "")
-    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", _leading_number(held))):
+    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", leading_number(held))):
         with logging_errors(_log, f"reading {name}", ValueError):
             size = parse_size(environ.get(name) or "0", default_unit="M")
             if size:  # --mem=0 means the whole node
@@ -43,10 +43,15 @@ def job_memory(environ: Environ) -> Iterator[Limit]:
 def temporary_folder(environ: Environ) -> Path:
     """Give the user's choice, else the job's local scratch, else /tmp."""
     folders = [environ.get(name, "") for name in ("TMPDIR", *_SCRATCH_VARIABLES)]
-    return Path(next(filter(os.path.isdir, folders), "/tmp")).resolve()
+    return Path(next(filter(_is_writable_folder, folders), "/tmp")).resolve()
 
 
-def _leading_number(text: str) -> int:
+def _is_writable_folder(path: str) -> bool:
+    """gcc and Python pass over a TMPDIR that is not."""
+    return os.path.isdir(path) and os.access(path, os.W_OK)
+
+
+def leading_number(text: str) -> int:
     """Read 72 from "72(x2),36", and 0 from what holds no number."""
     numbers = parse_version(text)
     return numbers[0] if numbers else 0

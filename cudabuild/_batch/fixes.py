@@ -12,7 +12,7 @@ ON_A_GPU = ("srun", "--gpus=1")
 
 def with_memory(amount: int, cluster: Cluster | None, settings: Settings, builds: bool) -> Fix:
     """Ask for that much memory, or for as much as a node has."""
-    if cluster is None:
+    if cluster is None or not (cluster.job or cluster.is_login_node):
         return Fix.advice(f"run it on a machine, or in a job, with {format_size(amount)} of memory")
     partition = settings.build_partition or settings.partition
     nodes = [n for n in cluster.nodes if (n.partition == partition if partition else n.is_default)]

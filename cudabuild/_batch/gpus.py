@@ -12,6 +12,7 @@ from .._core.finding import WARNING, Finding
 from .._core.fix import Fix
 from .._core.origin import Origin
 from .cluster import Cluster
+from .controller import Reply
 
 Names = Mapping[str, tuple[str, ...]]
 
@@ -25,18 +26,20 @@ def cluster_gpus(
     cluster: Cluster | None, partition: str, site_names: Names, findings: list[Finding]
 ) -> tuple[tuple[Arch, ...], Origin] | None:
     """Give None where Slurm knows of no GPU, and no GPUs where it knows too little."""
-    if cluster is None and partition:
-        raise UserError(f"there is no Slurm here to ask about {partition}", "use --arch instead")
-    if cluster is None:
+    if cluster is None or cluster.answer.reply is Reply.NO_CLUSTER:
+        if partition:
+            cause = f"there is no Slurm here to ask about {partition}"
+            raise UserError(cause, "use --arch instead")
         return None
     origin = Origin.of_search(f"Slurm's partition {partition}" if partition else "Slurm's GPUs")
-    if not cluster.nodes:
+    nodes = cluster.in_partition(partition)
+    if not nodes:
         message = "Slurm's controller did not answer, so the cluster's GPUs are not known"
         findings.append(Finding("slurm-silent", WARNING, message, _NAME_THE_GPUS))
         return (), origin
     archs: set[Arch] = set()
     unknown: set[str] = set()
-    for node in cluster.in_partition(partition):
+    for node in nodes:
         named, unnamed = gpus_of(node.gres, node.features, site_names)
         archs, unknown = archs | named, unknown | unnamed
     if unknown:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core.process import Environ, run_and_capture
+from .allocation import leading_number
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +57,6 @@ def cores_by_node(environ: Environ) -> dict[str, int]:
 
 
 def _memory_of_node(cores: int, environ: Environ) -> int:
-    per_node = int(environ.get("SLURM_MEM_PER_NODE") or 0)
-    per_core = int(environ.get("SLURM_MEM_PER_CPU") or 0)
+    per_node = leading_number(environ.get("SLURM_MEM_PER_NODE", ""))
+    per_core = leading_number(environ.get("SLURM_MEM_PER_CPU", ""))
     return (per_node or per_core * cores) * _MIB

@@ -41,7 +41,7 @@ def check_driver(driver: Version, cuda: Component | None, fixes: Fixes) -> Itera
 
 
 def check_login_node(cluster: Cluster | None, settings: Settings) -> Iterator[Finding]:
-    if cluster and cluster.job is None and settings.login_builds == "refuse":
+    if cluster and cluster.is_login_node and settings.login_builds == "refuse":
         message = "this site does not allow builds on a login node"
         yield Finding("login-node", ERROR, message, Fix.again(submit=True))
 
