@@ -52,6 +52,7 @@ def make_call(parsed: Parsed, environ: dict[str, str]) -> Call:
         console.say(note)
     return Call(
         frontend=frontend,
+        words=words,
         environ={**frontend.implied_variables, **environ},
         cwd=cwd,
         config=config,

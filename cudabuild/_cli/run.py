@@ -11,8 +11,8 @@ from .._core.files import closest
 from .._core.finding import errors
 from .._core.nesting import Outer, absolute_flags
 from .._core.own_files import cudabuild_command
-from .._core.process import which
-from .._driver.launch import become, launch
+from .._core.process import become, which
+from .._driver.launch import launch
 from .._driver.plan import Plan, make_plan
 from .._driver.survey import Call, survey_and_check
 from .._frontends.dispatch import builds_packages

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-import signal
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from .._compile.jit_locks import remove_dead_locks
-from .._core.errors import not_runnable
-from .._core.process import Environ, which
+from .._core.process import become, which
 from .._runtime.execute.process import process_identity
 from .._toolchain.view import make_view
 from .nesting import make_nesting_folders
@@ -35,12 +32,3 @@ def launch(plan: Plan) -> NoReturn:
     shim = plan.shim.replace(owner=process_identity(os.getpid()))
     real_uv = which("uv", plan.inputs.environ) if argv[0] == "uv" else None  # not its shim
     become(argv, plan.environment(shim, is_launched=True), real_uv)
-
-
-def become(argv: Sequence[str], environ: Environ, program: Path | None = None) -> NoReturn:
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(program or argv[0], list(argv), environ)
-    except OSError as error:
-        raise not_runnable(argv[0], error) from None

@@ -52,6 +52,7 @@ class Call(NamedTuple):
     """What the user asked for, in which surroundings."""
 
     frontend: Frontend
+    words: Sequence[str]  # the command as typed, with a copy in the place of each pipe
     environ: Environ
     cwd: Path
     config: Config
@@ -90,7 +91,7 @@ class Survey(NamedTuple):
 
     @property
     def on_login_node(self) -> bool:
-        return self.cluster is not None and self.cluster.job is None
+        return self.cluster is not None and self.cluster.is_login_node
 
     def check(self, subjects: Subjects) -> list[Finding]:
         """Run the checks for these packages against this toolchain."""
@@ -147,7 +148,7 @@ def survey(call: Call, discovered: Sequence[Subject] = (), tried: Sequence[str] 
     torch = find_torch(python, call.storage) if python else None
     # One after the other: each thread would take 70 MiB of a login node's `ulimit -v`.
     machine = survey_machine(environ, job_cores(environ), job_memory(environ))
-    cluster = survey_cluster(environ, settings.slurm_timeout)
+    cluster = survey_cluster(environ, call.storage, request.activity is Activity.PROGRAM)
     finder = SubjectFinder(Recipes(call.config.data_dirs), request, torch, environ)
     subjects = Subjects(
         [*finder.of_command(python), *discovered, *finder.of_operands(call.operands)]

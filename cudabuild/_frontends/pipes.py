@@ -122,6 +122,7 @@ class _Copier:
             os.close(descriptor)
             return path
         os.unlink(path)  # it may hold an index's password
+        os.set_inheritable(descriptor, True)  # it outlives an exec
         return f"/proc/{os.getpid()}/fd/{descriptor}"
 
 

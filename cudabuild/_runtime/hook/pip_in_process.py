@@ -30,7 +30,9 @@ def find_spec(name: str, path: Sequence[str], path_at_start: Sequence[str]) -> M
 
     def exec_module(module: Any) -> None:
         run_module(module)
-        module.main = _wrap(module.main)
+        for entry in ("main", "cli"):  # pip 26 has both
+            if hasattr(module, entry):
+                setattr(module, entry, _wrap(getattr(module, entry)))
 
     loader.exec_module = exec_module
     return spec
