@@ -75,6 +75,17 @@ def _leave_search_path():
         sys.path.append(".")
 
 
+def _cache_own_bytecode():
+    # type: () -> None
+    """Under PYTHONDONTWRITEBYTECODE, each Python would take 5 ms to compile this file again."""
+    if sys.dont_write_bytecode and os.path.dirname(__file__).endswith(_OUR_FOLDERS[0]):
+        sys.dont_write_bytecode = False
+        try:
+            globals()["__loader__"].get_code(__name__)
+        finally:
+            sys.dont_write_bytecode = True
+
+
 def _watch_for_installers():
     # type: () -> None
     if _may_be_a_build_tool():
@@ -99,6 +110,7 @@ def _start():
     _leave_search_path()
     can_run_hook = sys.version_info >= (3, 8) and bool(getattr(sys, "argv", None))
     if can_run_hook and _OUTER_VARIABLE in os.environ:
+        _cache_own_bytecode()
         _watch_for_installers()
     this_module = sys.modules.pop("sitecustomize")  # Python 2 empties one that nobody holds
     try:
