@@ -41,6 +41,7 @@ def install_torch(build: Build) -> Outcome:
     resolution = call.frontend.resolve_torch(build.plan.command_facts, session)
     if session.hook.failure:
         raise session.hook.failure
+    session.expect_those_met()
     if resolution is None:
         return Replan(Reason.TORCH_SETTLED)
     subjects = Subjects([*survey.subjects, *(met.subject for met in session.hook.met.values())])

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from .._core.fix import Fix
 from .._core.fix_text import render
-from .._core.own_files import cudabuild_command
-from .._frontends.conda import PIP_SECTION_WORDS
 from .._frontends.protocol import Action
 from .._frontends.request import Activity
-from .._package.build_environment import BuildEnvironment, forced_rebuild, hook_variables
+from .._package.build_environment import BuildEnvironment, forced_rebuild
 from .._package.hook_service import PackageBlocked
 from .._package.spec import make_spec
-from .._runtime.protocol import HookSettings
 from .._toolchain.cuda.fetch import will_fetch_toolkit
 from . import report
 from .build import Build
@@ -28,8 +25,9 @@ def run_command(build: Build) -> Outcome:
     build.command_started_ns = session.hook.folder.stat().st_ctime_ns
     env, status = _environment(build), 0
     for step in build.plan.steps_for(Action.BUILD):
-        build.log_start = session.record.size
-        if status := session.run_step(step, env):
+        status = session.run_step(step, env)
+        build.log_start = session.log_start
+        if status:
             break
     build.note_wheels()
     if isinstance(session.hook.failure, PackageBlocked):
@@ -57,9 +55,7 @@ def _announce(build: Build) -> None:
 def _environment(build: Build) -> dict[str, str]:
     call = build.call
     if call.request.activity is Activity.ENVIRONMENT:
-        ours = [*cudabuild_command(), *call.own_options, "run", "--"]
-        settings = HookSettings(relaunch=ours, relaunch_on=PIP_SECTION_WORDS)
-        return {**call.environ, **hook_variables(call.environ, settings)}
+        return build.plan.nested_environment(call.environ, str(build.session.folder))
     env = build.session.environment()
     if call.request.activity is Activity.SETUP_SCRIPT:
         env |= _for_setup_script(build, env)
@@ -71,13 +67,14 @@ def _for_setup_script(build: Build, env: dict[str, str]) -> dict[str, str]:
     subject, folder = build.survey.subjects[0], build.session.hook.folder
     if not (subject.uses_torch and subject.source):
         return {}
+    call, installer = build.call, build.survey.installer
     spec, overlay = make_spec(subject, "", build.plan.inputs, False), folder / "requirements"
-    environment = BuildEnvironment(spec, subject.source, build.survey.installer, env, overlay)
+    environment = BuildEnvironment(spec, subject.source, installer, call.request, env, overlay)
     environment.fill()
     for note in environment.notes:
         build.call.console.say(note)
     variables = environment.variables() if any(overlay.iterdir()) else {}
-    return variables | forced_rebuild(folder, build.call.environ)
+    return variables | forced_rebuild(folder, call.environ)
 
 
 def _after_blocked_package(build: Build, blocked: PackageBlocked) -> Outcome:

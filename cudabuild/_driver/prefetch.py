@@ -29,7 +29,7 @@ class Fetched(NamedTuple):
 
 def prefetch(session: Session, folder: Path) -> Fetched:
     plan, survey, call = session.plan, session.plan.survey, session.plan.survey.call
-    session.use(plan, resolving=True)
+    session.use(plan, resolving=True, meets_all=True)
     prefetcher = call.frontend.prefetcher(plan.command_facts, session, folder)
     try:
         report = prefetcher.resolve()
@@ -43,7 +43,8 @@ def prefetch(session: Session, folder: Path) -> Fetched:
             downloads.mirror(item.download["url"], item.download["vcs_info"]["commit_id"])
     prefetcher.download_archives(report)
     for package in packages:
-        prefetcher.download(_build_requirements(package))
+        constraints = session.hook.request.build_constraints
+        prefetcher.download_for_build(_build_requirements(package), constraints)
     _fetch_toolkit(survey, report, prefetcher)
     for recipe in filter(None, (package.subject.recipe for package in packages)):
         downloads.fetch_for(recipe, plan.view.identity.cuda)
@@ -53,8 +54,8 @@ def prefetch(session: Session, folder: Path) -> Fetched:
 
 
 def _build_requirements(package: Package) -> list[str]:
-    wanted = package.requirements or [*package.spec.requirements, "wheel"]
-    return [text for text in wanted if not requirement_name(text).startswith("torch")] or ["wheel"]
+    wanted = [*(package.requirements or package.spec.requirements), "wheel"]
+    return [text for text in wanted if not requirement_name(text).startswith("torch")]
 
 
 def _fetch_toolkit(survey: Survey, report: Sequence[Resolved], prefetcher: Prefetcher) -> None:

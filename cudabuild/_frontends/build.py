@@ -7,18 +7,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._core.process import Environ
+from .build_constraints import with_build_constraints
 from .grammars import BUILD
 from .install_command import BUILD_TEXT
+from .isolation import Extension, Isolation
 from .options import OPERAND
 from .protocol import Action, CommandFacts, Frontend, Step
 from .request import ALL_PACKAGES, Activity, Request
+
+_FOR_ISOLATED_BUILDS = ("--installer", "--env-dir", "--dependency-constraints-txt")
 
 
 class BuildCommand(Frontend):
     def __init__(
         self, program: tuple[str, ...], words: Sequence[str], environ: Environ, cwd: Path
     ) -> None:
-        self._program, self._words, self.argv = program, words, (*program, *words)
+        self._program, self.argv = program, (*program, *words)
         options = BUILD.parse(words)
         named = cwd / (options.last(OPERAND) or "")
         source = Path(os.path.abspath(named)) if named.is_dir() else cwd
@@ -29,10 +33,21 @@ class BuildCommand(Frontend):
             wheel_folders=(Path(options.last("--outdir") or source / "dist"),),
             unisolated=frozenset([ALL_PACKAGES] if options.has("--no-isolation") else []),
         )
+        constraints = [str(cwd / name) for name in options.values("--dependency-constraints-txt")]
+        self.request = with_build_constraints(self.request, constraints[-1:], environ)
 
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
-        argv = (*self._program, "--no-isolation", "--skip-dependency-check", *self._words)
-        return [Step(Action.BUILD, BUILD_TEXT, argv)]
+        return [Step(Action.BUILD, BUILD_TEXT, self.argv)]
+
+    def choose_isolation(self, extensions: Sequence[Extension]) -> Isolation:
+        """It builds one project, and its isolation would keep the hook out."""
+        return Isolation(is_off=bool(extensions))
+
+    def with_isolation(self, argv: Sequence[str], isolation: Isolation, folder: Path) -> list[str]:
+        if not isolation.is_off:
+            return list(argv)
+        options = BUILD.parse(argv[len(self._program) :]).without(*_FOR_ISOLATED_BUILDS)
+        return [*self._program, "--no-isolation", "--skip-dependency-check", *options.words]
 
 
 class SetupScript(Frontend):
@@ -45,11 +60,6 @@ class SetupScript(Frontend):
             source_folder=Path(os.path.abspath(cwd / program[-1])).parent,
             makes_wheels="bdist_wheel" in words,
         )
-        # From setuptools 80 on, `develop` runs pip, whose isolation would hide torch. The hook
-        # still isolates a package that does not use it. pip reads 0 as "none" (pypa/pip#5735).
-        if "develop" in words and "PIP_NO_BUILD_ISOLATION" not in environ:
-            self.implied_variables = {"PIP_NO_BUILD_ISOLATION": "0"}
-            self.notes = ("the pip that `develop` runs will see the installed torch",)
 
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
         return [Step(Action.BUILD, "build", self.argv)]

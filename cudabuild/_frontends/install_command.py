@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._core.process import Environ, is_on
-from .._core.requirements import Wanted, canonical_name, satisfies
+from .._core.requirements import Wanted, satisfies
 from .._core.versions import format_version
 from .._host.installed import Distribution
 from .._host.python import TargetPython
@@ -17,13 +17,13 @@ from .._host.torch import Torch
 from .options import OPERAND, Grammar, Option, Options
 from .protocol import Action, CommandFacts, Frontend, Runner, Step
 from .reinstall import REINSTALL_ALONE, by_name_from_source
-from .request import ALL_PACKAGES, Activity, Request
+from .request import Activity, Request
 from .requirement_files import Requirements, with_hashes
 
 if TYPE_CHECKING:
     from .prefetch import Prefetcher
 
-BUILD_TEXT = "build extensions against the installed torch and other packages in isolation"
+BUILD_TEXT = "build extensions against the installed torch, and other packages as usual"
 PIN_FILE = "<keep-torch.txt>"
 _ELSEWHERE = ("--target", "--prefix", "--root", "--dry-run")
 _DROPPED_BY_PIP = ("--global-option", "--build-option", "--install-option")
@@ -39,20 +39,6 @@ _WHERE_AND_HOW = """
     --user --break-system-packages --system --no-compile --no-deps --quiet --no-cache-dir
     --link-mode --force-reinstall --python --root-user-action
 """.split()
-
-
-def without_isolation(options: Options, environ: Environ) -> frozenset[str]:
-    """Give the packages that the user wants built in the target's own environment."""
-    # pip reads PIP_NO_BUILD_ISOLATION=0 as "no isolation" (pypa/pip#5735), so any value counts.
-    by_variable = environ.get("PIP_NO_BUILD_ISOLATION") or is_on("UV_NO_BUILD_ISOLATION", environ)
-    if by_variable or options.has("--no-build-isolation"):
-        return frozenset([ALL_PACKAGES])
-    return frozenset(map(canonical_name, options.values("--no-build-isolation-package")))
-
-
-def no_isolation_switch(options: Options) -> list[str]:
-    """Give the option that turns the installer's isolation off, unless the user has."""
-    return [] if options.has("--no-build-isolation") else ["--no-build-isolation"]
 
 
 def add_extras(
@@ -75,6 +61,8 @@ def add_extras(
 class InstallCommand(Frontend):
     """`TOOL GENERAL-OPTIONS VERB ARGUMENTS`, where `head` is all up to the arguments."""
 
+    rebuild_switches: tuple[str, ...] = REINSTALL_ALONE
+
     def __init__(
         self,
         head: tuple[str, ...],
@@ -87,10 +75,13 @@ class InstallCommand(Frontend):
         self.needs_network, self.can_prefetch = True, self.verb != "sync"
         self.arguments = grammar.parse(arguments)
         self._words = list(arguments)
+        self.given_words = list(arguments)
+        self._extension_config: dict[str, str] = {}
         if self.arguments.has(*_DROPPED_BY_PIP):
             self._translate_dropped_options()
         self.argv = (*head, *self._words)
-        requirements = Requirements([*general, *self._requirement_options()], environ)
+        implied = grammar.from_variables(environ, general, self.arguments)
+        requirements = Requirements([*implied, *general, *self._requirement_options()], environ)
         self.options, self.index_options = requirements.options, requirements.index_options
         options = self.options
         has_index = not options.has("--no-index")
@@ -106,7 +97,7 @@ class InstallCommand(Frontend):
             wheel_folders=(Path(options.last("--wheel-dir") or "."),),
             uses_index=has_index,
             is_offline=not has_index or options.has("--offline") or is_on("PIP_NO_INDEX", environ),
-            unisolated=without_isolation(options, environ),
+            extension_config=self._extension_config,
         )
 
     def _requirement_options(self) -> list[Option]:
@@ -126,16 +117,13 @@ class InstallCommand(Frontend):
         rest = " ".join(_PARALLEL.sub("", text).split())
         if rest not in ("", "build_ext"):
             setting = f"--build-option={rest}"
+            self._extension_config = {"--build-option": rest}
             results.append(f"--config-settings={setting}")
             kept.insert(0, Option("--config-settings", setting, (results[-1],)))
         self.arguments = Options(kept)
         self._words = self.arguments.words
         result = " ".join(results) or "nothing, as it is the default"
         self.notes = (f"pip dropped --global-option; `{text}` becomes {result}",)
-
-    def isolation_switches(self, facts: CommandFacts) -> list[str]:
-        """Give the options that leave isolation to the hook, which decides for each package."""
-        return no_isolation_switch(self.options)
 
     def torch_pin(self, facts: CommandFacts) -> tuple[str, str] | None:
         """Give the option, and the line for its file, that keep the installed torch."""
@@ -149,12 +137,20 @@ class InstallCommand(Frontend):
         wanted = () if self.verb == "sync" else self.request.wanted  # sync takes only files
         return add_extras(self._words, wanted, extras, notes)
 
+    def arguments_to_run(self, facts: CommandFacts, notes: list[str]) -> list[str]:
+        return self.usable_arguments(facts.extras, notes)
+
+    def files_by_variable(self, option: str, environ: Environ) -> list[str]:
+        """Give the files of a variable that this option would override."""
+        return []
+
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
-        head, files = [*self.head, *self.isolation_switches(facts)], {}
+        head, files = list(self.head), {}
         if pin := self.torch_pin(facts):
-            head += [pin[0], PIN_FILE]
+            for file in [PIN_FILE, *self.files_by_variable(pin[0], facts.environ)]:
+                head += [pin[0], file]
             files[PIN_FILE] = pin[1]
-        words = self.usable_arguments(facts.extras, notes)
+        words = self.arguments_to_run(facts, notes)
         force = self.arguments.only("--force-reinstall").words
         if not (force and (pin or facts.has_new_torch) and self.request.with_dependencies):
             return [Step(Action.BUILD, BUILD_TEXT, (*head, *words), files)]
@@ -213,8 +209,8 @@ class InstallCommand(Frontend):
         if source is None:
             return None
         place = self.arguments.only("--user", "--break-system-packages", "--system", "--python")
-        switches = dict.fromkeys(["--no-build-isolation", *self.isolation_switches(facts)])
-        options = [*REINSTALL_ALONE, *switches, *place.words, *self.index_options.words]
+        options = [*self.rebuild_switches, *place.words, *self.index_options.words]
+        options += self.arguments.only("--build-constraint", "--no-cache-dir").words
         return Step(Action.BUILD, "rebuild", (*self.head[:-1], "install", *options, *source), files)
 
     def prefetcher(self, facts: CommandFacts, runner: Runner, folder: Path) -> Prefetcher:

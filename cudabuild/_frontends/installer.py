@@ -21,6 +21,7 @@ from .._host.installed import direct_requirement, find_distribution
 from .._host.python import TargetPython
 from .._host.torch import Torch
 from .options import Options
+from .request import Request
 
 NO_ISOLATION = "--no-build-isolation"
 SLOW_SECONDS = 4 * 3600
@@ -51,6 +52,10 @@ class Resolved(NamedTuple):
 
 
 def read_report(text: str) -> list[Resolved]:
+    try:
+        items = json.loads(text)["install"]
+    except (ValueError, KeyError):
+        raise UserError("pip's report is cut short", "check free space in TMPDIR", 1) from None
     return [
         Resolved(
             canonical_name(item["metadata"]["name"]),
@@ -59,7 +64,7 @@ def read_report(text: str) -> list[Resolved]:
             item["download_info"],
             bool(item.get("is_direct")),
         )
-        for item in json.loads(text)["install"]
+        for item in items
     ]
 
 
@@ -75,6 +80,13 @@ def recent_pip(python: TargetPython) -> list[str]:
     return [str(python.executable), "-m", "pip"]
 
 
+def without_constraints(environ: Environ) -> dict[str, str]:
+    """Leave out those that are for the user's install, and not for build requirements."""
+    return {
+        n: v for n, v in environ.items() if not re.fullmatch("(PIP|UV)_(CONSTRAINT|OVERRIDE)", n)
+    }
+
+
 def private_install_environment(environ: Environ) -> dict[str, str]:
     kept = {name: v for name, v in environ.items() if not _NOT_FOR_OUR_INSTALLS.fullmatch(name)}
     return {**kept, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
@@ -84,6 +96,7 @@ class Installer(ABC):
     """pip or uv, for one target and with the user's own indexes."""
 
     name: str
+    _passed_on: tuple[str, ...] = ("--no-cache-dir", "--cache-dir")
 
     def __init__(
         self,
@@ -108,12 +121,20 @@ class Installer(ABC):
         *,
         beside_target: bool = False,
         with_dependencies: bool = True,
+        build: Request | None = None,
     ) -> None:
-        """Install into a private folder. `beside_target`: it will see the target's packages."""
+        """Install into a private folder. `beside_target`: it will see the target's packages.
+
+        `build`: these are build requirements, under that request's constraints.
+        """
         environ = private_install_environment(environ)
-        from_variable = environ.get("PIP_BUILD_CONSTRAINT") or environ.get("UV_BUILD_CONSTRAINT")
-        constraints = [*self._options.values("--build-constraint"), *(from_variable or "").split()]
-        options = [*self._index_options.words, *(f"--constraint={file}" for file in constraints)]
+        options = [*self._index_options.words, *self._options.only(*self._passed_on).words]
+        if build:
+            environ = without_constraints(environ)
+            constraints = folder.with_name(f"{folder.name}-constraints.txt")
+            constraints.write_text("".join(f"{line}\n" for line in build.build_constraints))
+            options += [f"--constraint={file}" for file in (constraints, *build.remote_constraints)]
+            options += self._format_options()
         if not with_dependencies:
             options.append("--no-deps")
         if beside_target:
@@ -140,6 +161,11 @@ class Installer(ABC):
         if is_on(f"{self.name.upper()}_NO_INDEX", self._environ):
             words.append("--no-index")
         return [*words, *self._index_options.words]
+
+    def _format_options(self) -> list[str]:
+        """Give the options that choose between wheels and sdists."""
+        chosen = self._options.only("--no-binary", "--only-binary")
+        return [f"{option.name}={option.value or ':all:'}" for option in chosen]
 
     @abstractmethod
     def _private_install(self) -> list[str]: ...
@@ -183,6 +209,7 @@ class Pip(Installer):
 
 class Uv(Installer):
     name = "uv"
+    _passed_on = (*Installer._passed_on, "--project", "--directory")
 
     def __init__(
         self,

@@ -1,26 +1,20 @@
-"""A view of pip's or uv's cache that has its downloads, but none of the wheels that it built.
+"""A view of uv's cache that has its downloads and its ordinary builds, but no GPU package's.
 
-Those are keyed by source alone, so one would be reused under any other torch or toolkit.
+uv keys a built wheel by its source alone, so it would reuse one under any other torch or toolkit.
 """
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from .._core.config import home
-from .._core.files import read_start
 from .._core.log import logging_errors
-from .._core.process import Environ, run_and_capture
-from .._host.python import TargetPython
-from .options import Options
 
 _log = logging.getLogger(__name__)
 _BUILT_BY_UV = re.compile(r"(sdists|built-wheels|builds|git)-v\d+|\.(tmp|cudabuild).*")
@@ -28,6 +22,8 @@ _UNPACKED = (
     r"(/pip-(install|wheel|download)-[^/]+/[^/]+_[0-9a-f]{32}|/pip-req-build-[^/]+"
     r"|/sdists-v\d+/.*?/src|/git-v\d+/checkouts/[^/]+/[^/]+)(/|$)"
 )
+# Each holds all builds of one package. uv would not follow a link in place of a version's folder.
+_ENTRIES = ("pypi/*", "index/*/*", "url/*", "path/*", "editable/*", "git/*")
 
 
 def is_unpacked_by_installer(folder: Path) -> bool:
@@ -35,103 +31,145 @@ def is_unpacked_by_installer(folder: Path) -> bool:
     return re.search(_UNPACKED, str(folder)) is not None
 
 
-class CacheView(NamedTuple):
-    variable: str
-    folder: Path
+def is_isolated_environment(path: str) -> bool:
+    """Tell whether a path lies in an environment that pip or uv has made for one build."""
+    return re.search(r"/builds-v\d+/\.tmp|/pip-build-env-", path) is not None
+
+
+class Judge(Protocol):
+    def is_ordinary_source(self, folder: Path) -> bool: ...
+
+    def is_ordinary_wheel(self, wheel: Path) -> bool: ...
+
+
+class _Contents(NamedTuple):
+    wheels: list[Path]
+    sources: list[Path]
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.wheels or self.sources)
+
+
+def _entries(cache: Path) -> Iterator[Path]:
+    for pattern in _ENTRIES:
+        yield from filter(Path.is_dir, list(cache.glob(f"sdists-v*/{pattern}")))
+
+
+def _contents(entry: Path) -> _Contents:
+    found = _Contents([], [])
+    for parent, folders, names in os.walk(entry):
+        found.wheels.extend(Path(parent, name) for name in names if name.endswith(".whl"))
+        if "src" in folders:
+            folders.remove("src")
+            found.sources.append(Path(parent, "src"))
+    return found
+
+
+class CacheView:
+    variable = "UV_CACHE_DIR"
+
+    def __init__(self, real: Path, judge: Judge, has_symlinked_installs: bool) -> None:
+        """Raises OSError if uv's cache cannot be written."""
+        real.mkdir(parents=True, exist_ok=True)
+        # Inside the real one, since uv renames files from its cache's top into the linked folders.
+        self.folder = Path(tempfile.mkdtemp(prefix=".cudabuild-", dir=real))
+        self._real = real
+        self._judge = judge
+        self._must_stay = has_symlinked_installs  # installed files then lead through the view
+        self._linked: dict[Path, list[Path]] = {}  # the entries, and the wheels that each had
+        downloads = [path for path in real.iterdir() if not _BUILT_BY_UV.fullmatch(path.name)]
+        for path in [*downloads, *real.glob("git-v*/db")]:
+            self._link(path)
+
+    def add_ordinary_builds(self) -> None:
+        for entry in _entries(self._real):
+            contents = _contents(entry)
+            if self._is_ordinary(contents):
+                self._linked[entry] = contents.wheels
+                self._link(entry)
+
+    def _is_ordinary(self, contents: _Contents) -> bool:
+        return (
+            not contents.is_empty
+            and all(map(self._judge.is_ordinary_source, contents.sources))
+            and all(map(self._judge.is_ordinary_wheel, contents.wheels))
+        )
+
+    def _link(self, path: Path) -> None:
+        link = self.folder / path.relative_to(self._real)
+        with logging_errors(_log, f"linking {path}", OSError):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(path)
 
     def redirect(self, argv: Sequence[str]) -> list[str]:
-        """A --cache-dir would override the variable, and pip's --isolated would ignore it."""
+        """A --cache-dir would override the variable."""
         words = list(argv)
         for index, word in enumerate(argv):
             if word.startswith("--cache-dir="):
                 words[index] = f"--cache-dir={self.folder}"
             elif word == "--cache-dir":
                 words[index + 1 : index + 2] = [str(self.folder)]
-        if "--isolated" in argv and self.variable == "PIP_CACHE_DIR":
-            words.append(f"--cache-dir={self.folder}")
         return words
 
+    def has_ordinary(self, name: str) -> bool:
+        """Tell whether an index's package of this name is among the ordinary builds."""
+        return any(entry.name == name for entry in self._linked)
 
-@contextlib.contextmanager
-def view_of_pip_cache(
-    options: Options, python: TargetPython | None, environ: Environ, scratch: Path
-) -> Iterator[CacheView | None]:
-    real = _find_pip_cache(options, python, environ)
-    if real:
-        _link(scratch / "cache", real, ["http", "http-v2"])
-    yield CacheView("PIP_CACHE_DIR", scratch / "cache") if real else None
+    def new_sources(self) -> list[Path]:
+        """Give the trees that uv has unpacked or cloned in this view."""
+        made = [entry for entry in _entries(self.folder) if not entry.is_symlink()]
+        unpacked = [source for entry in made for source in _contents(entry).sources]
+        return [*unpacked, *filter(Path.is_dir, self.folder.glob("git-v*/checkouts/*/*"))]
 
+    def store_builds(self) -> None:
+        """Move what plain uv would have stored into its cache, but no wheel of a GPU package."""
+        for entry, before in self._linked.items():
+            for wheel in set(_contents(entry).wheels) - set(before):
+                if not self._judge.is_ordinary_wheel(wheel):
+                    _remove_wheel(wheel)
+        for entry in _entries(self.folder):
+            if not entry.is_symlink():
+                with logging_errors(_log, f"storing {entry}", OSError):
+                    self._store(entry, self._real / entry.relative_to(self.folder))
 
-def _find_pip_cache(options: Options, python: TargetPython | None, environ: Environ) -> Path | None:
-    """Read pip's files, since asking pip would take a third of a second."""
-    settings = _read_pip_settings(python, environ)
-    if (
-        options.has("--no-cache-dir")
-        or environ.get("PIP_NO_CACHE_DIR")
-        or "no-cache-dir" in settings
-    ):
-        return None
-    default = Path(environ.get("XDG_CACHE_HOME") or home(environ) / ".cache", "pip")
-    named = options.last("--cache-dir") or environ.get("PIP_CACHE_DIR") or settings.get("cache-dir")
-    return Path(os.path.expanduser(named or default)).absolute()
+    def _store(self, entry: Path, place: Path) -> None:
+        contents = _contents(entry)
+        if not self._is_ordinary(contents):
+            if not _contents(place).is_empty:
+                return
+            # Its metadata stays: with that, plain uv can check a lock without running setup.py.
+            for wheel in contents.wheels:
+                _remove_wheel(wheel)
+            for source in contents.sources:
+                shutil.rmtree(source)
+        _merge(entry, place)
 
-
-def _read_pip_settings(python: TargetPython | None, environ: Environ) -> dict[str, str]:
-    user = home(environ)
-    config_home = Path(environ.get("XDG_CONFIG_HOME") or user / ".config")
-    folders = [Path("/etc/xdg/pip"), Path("/etc"), user / ".pip", config_home / "pip"]
-    if python:
-        folders.append(python.prefix)
-    files = [*(folder / "pip.conf" for folder in folders), Path(environ.get("PIP_CONFIG_FILE", ""))]
-    settings: dict[str, str] = {}
-    for text in (text for text in map(read_start, files) if "cache" in text):
-        import configparser
-
-        parser = configparser.RawConfigParser(strict=False)
-        with logging_errors(_log, "reading a pip.conf", configparser.Error):
-            parser.read_string(text)
-        for section in filter(parser.has_section, ("global", "install", "wheel", "download")):
-            settings |= {key.replace("_", "-"): value for key, value in parser.items(section)}
-    return settings
-
-
-@contextlib.contextmanager
-def view_of_uv_cache(
-    uv: Sequence[str], options: Options, environ: Environ, scratch: Path
-) -> Iterator[CacheView | None]:
-    if options.has("--no-cache-dir"):
-        yield None
-        return
-    named = options.last("--cache-dir") or run_and_capture([*uv, "cache", "dir"], environ).stdout
-    real = Path(named.strip() or scratch / "cache").absolute()
-    real.mkdir(parents=True, exist_ok=True)
-    # Inside the real one, since uv renames files from its cache's top into the linked folders.
-    view = Path(tempfile.mkdtemp(prefix=".cudabuild-", dir=real))
-    shared = [name for name in os.listdir(real) if not _BUILT_BY_UV.fullmatch(name)]
-    _link(view, real, shared + [str(path.relative_to(real)) for path in real.glob("git-v*/db")])
-    try:
-        yield CacheView("UV_CACHE_DIR", view)
-    finally:
-        _keep_only_downloads(view, real)
-        link_mode = options.last("--link-mode") or environ.get("UV_LINK_MODE")
-        if link_mode != "symlink":  # else installed files lead through the view
-            shutil.rmtree(view, ignore_errors=True)
+    def close(self) -> None:
+        for entry in self.folder.iterdir():
+            if _BUILT_BY_UV.fullmatch(entry.name):
+                shutil.rmtree(entry, ignore_errors=True)
+            elif not entry.is_symlink():  # a kind of download that the real cache lacked
+                with logging_errors(_log, f"moving {entry.name} into uv's cache", OSError):
+                    _merge(entry, self._real / entry.name)
+                    shutil.rmtree(entry, ignore_errors=True)
+                    entry.symlink_to(self._real / entry.name)
+        if not self._must_stay:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _keep_only_downloads(view: Path, real: Path) -> None:
-    for entry in view.iterdir():
-        if _BUILT_BY_UV.fullmatch(entry.name):
-            shutil.rmtree(entry, ignore_errors=True)
-        elif not entry.is_symlink():  # a kind of download that the real cache lacked
-            with logging_errors(_log, f"moving {entry.name} into uv's cache", OSError):
-                entry.rename(real / entry.name)
-                entry.symlink_to(real / entry.name)
+def _remove_wheel(wheel: Path) -> None:
+    """Remove it, and the link to its unpacked copy."""
+    with logging_errors(_log, f"removing {wheel}", OSError):
+        for path in [wheel, *filter(Path.is_symlink, wheel.parent.iterdir())]:
+            path.unlink()
 
 
-def _link(view: Path, real: Path, names: Iterable[str]) -> None:
-    for name in names:
-        with logging_errors(_log, f"linking {name} of the installer's cache", OSError):
-            if not (real / name).exists():
-                (real / name).mkdir(parents=True)
-            (view / name).parent.mkdir(exist_ok=True)
-            (view / name).symlink_to(real / name)
+def _merge(source: Path, place: Path) -> None:
+    """Move files over those of another folder. A lock file there may be held, so it stays."""
+    if place.is_dir() and source.is_dir() and not source.is_symlink():
+        for child in source.iterdir():
+            _merge(child, place / child.name)
+    elif not (source.name.endswith(".lock") and place.exists()):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(place)

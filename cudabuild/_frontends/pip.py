@@ -5,23 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .._core.process import Environ, which
 from .._core.versions import parse_version
 from .._host.installed import find_distribution
-from .._host.python import interpreter_at, interpreter_of_program
+from .._host.python import interpreter_at, interpreter_of_program, is_python
+from .._runtime.hook.python_command import parse_python_command
 from .grammars import PIP
-from .install_command import InstallCommand
-from .installer import Pip, Resolved, read_report, recent_pip
+from .install_command import InstallCommand, add_extras
+from .installer import NO_ISOLATION, Pip, Resolved, read_report, recent_pip
+from .isolation import Extension, Isolation
 from .protocol import CommandFacts, Runner, TorchResolution
-
-if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
-    from .installer_cache import CacheView
+from .request import ALL_PACKAGES
 
 _FIRST_PIP_WITHOUT_LEGACY_BUILDS = (25, 3)
+_FIRST_PIP_WITHOUT_INSTALL_OPTION = (23, 1)
 
 
 def parse(
@@ -31,7 +29,19 @@ def parse(
     if not rest or rest[0] not in ("install", "wheel", "download"):
         return None
     head = (*program, *words[: len(words) - len(rest) + 1])
-    return PipCommand(head, general, rest[1:], PIP, environ)
+    command = PipCommand(head, general, rest[1:], PIP, environ)
+    # pip reads PIP_NO_BUILD_ISOLATION=0 as "no isolation" (pypa/pip#5735).
+    is_off = environ.get("PIP_NO_BUILD_ISOLATION", "").lower() in (
+        "0",
+        "n",
+        "no",
+        "f",
+        "false",
+        "off",
+    )
+    if is_off or command.options.has(NO_ISOLATION):
+        command.request = command.request._replace(unisolated=frozenset([ALL_PACKAGES]))
+    return command
 
 
 def resolve_with_pip(
@@ -40,7 +50,7 @@ def resolve_with_pip(
     """Give what `pip install WORDS` would install, or None, and what pip printed."""
     assert facts.python is not None
     report = runner.folder / "report.json"
-    options = ["--dry-run", "--no-build-isolation", "--use-pep517", f"--report={report}"]
+    options = ["--dry-run", f"--report={report}"]
     options.append("--use-feature=fast-deps")  # for an index that serves no metadata files
     env = {**runner.environment(), "PIP_REQUIRE_VIRTUALENV": "0"}
     env.pop("PIP_PYTHON", None)
@@ -49,6 +59,8 @@ def resolve_with_pip(
 
 
 class PipCommand(InstallCommand):
+    adapts_in_process = True
+
     def find_python(self, environ: Environ) -> Path | None:
         if named := self.general.last("--python") or environ.get("PIP_PYTHON"):
             return interpreter_at(named, environ)
@@ -61,13 +73,26 @@ class PipCommand(InstallCommand):
     def installer(self, facts: CommandFacts) -> Pip:
         return Pip(facts.python, facts.torch, facts.environ, self.options, self.index_options)
 
-    def isolation_switches(self, facts: CommandFacts) -> list[str]:
-        switches = super().isolation_switches(facts)
+    def arguments_to_run(self, facts: CommandFacts, notes: list[str]) -> list[str]:
+        """A pip that still has --global-option keeps it, for its legacy builds."""
         pip = find_distribution("pip", facts.python.path) if facts.python else None
-        is_old = pip and parse_version(pip.version) < _FIRST_PIP_WITHOUT_LEGACY_BUILDS
-        if is_old and not self.options.has("--no-use-pep517"):
-            switches.append("--use-pep517")  # a legacy build would go round the hook
-        return switches
+        dropped_in = _FIRST_PIP_WITHOUT_LEGACY_BUILDS
+        if PIP.parse(self.given_words).has("--install-option"):
+            dropped_in = _FIRST_PIP_WITHOUT_INSTALL_OPTION
+        if pip and parse_version(pip.version) < dropped_in and not self.general.has("--python"):
+            return add_extras(self.given_words, self.request.wanted, facts.extras, notes)
+        return super().arguments_to_run(facts, notes)
+
+    def choose_isolation(self, extensions: Sequence[Extension]) -> Isolation:
+        names = frozenset(item.name for item in extensions if item.uses_torch)
+        if is_python(self.argv[0]) and not parse_python_command(self.argv).reads_pythonpath:
+            return Isolation(is_off=bool(names))  # the hook cannot reach this pip
+        return Isolation(names)
+
+    def with_isolation(self, argv: Sequence[str], isolation: Isolation, folder: Path) -> list[str]:
+        """Switches are needed only for a pip that the hook has not reached."""
+        switches = [NO_ISOLATION, "--no-cache-dir"] if isolation.is_off else []
+        return [*argv[: len(self.head)], *switches, *argv[len(self.head) :]]
 
     def pip_index_words(self) -> list[str]:
         return self.index_options.words
@@ -85,10 +110,3 @@ class PipCommand(InstallCommand):
         pins = {item.name: item.pin for item in report or () if "dir_info" not in item.download}
         install = self.torch_install({**pins, "torch": torch.pin}, runner.folder)
         return TorchResolution(torch.version, torch.requires, install)
-
-    def cache_view(
-        self, facts: CommandFacts, scratch: Path
-    ) -> AbstractContextManager[CacheView | None]:
-        from .installer_cache import view_of_pip_cache
-
-        return view_of_pip_cache(self.options, facts.python, facts.environ, scratch)

@@ -12,7 +12,7 @@ from .._core.errors import UserError
 from .._core.process import Environ
 from .._core.storage import digest
 from .install_command import InstallCommand
-from .installer import Resolved, private_install_environment, recent_pip
+from .installer import Resolved, private_install_environment, recent_pip, without_constraints
 from .options import Option
 from .pip import resolve_with_pip
 from .protocol import CommandFacts, Runner
@@ -59,13 +59,17 @@ class Prefetcher:
                     unquote(urlsplit(url).path)
                 )
         if pins:
-            options = ["--no-deps", "--no-build-isolation", "--use-pep517"]
-            self._download(pins, options, self._runner.environment())
+            self._download(pins, ["--no-deps"], self._runner.environment())
 
     def download(self, requirements: Sequence[str], with_dependencies: bool = True) -> None:
         self._download(
             requirements, [] if with_dependencies else ["--no-deps"], self._facts.environ
         )
+
+    def download_for_build(self, requirements: Sequence[str], constraints: Sequence[str]) -> None:
+        file = self._runner.folder / "build-constraints.txt"
+        file.write_text("".join(f"{line}\n" for line in constraints))
+        self._download(requirements, ["-c", str(file)], without_constraints(self._facts.environ))
 
     def _download(self, requirements: Sequence[str], options: list[str], env: Environ) -> None:
         assert self._facts.python is not None

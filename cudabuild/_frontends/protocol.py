@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import re
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from .._core.process import Environ
 from .._host.python import TargetPython, python_of_program
 from .._host.torch import Torch
+from .isolation import Extension, Isolation, IsolationFailure
 from .request import Request
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
     from .._host.installed import Distribution
     from .installer import Installer
-    from .installer_cache import CacheView
+    from .installer_cache import CacheView, Judge
     from .prefetch import Prefetcher
 
 
@@ -70,6 +69,15 @@ class Runner(Protocol):
         self, argv: Sequence[str], env: Environ, cwd: Path | None = None
     ) -> tuple[int, str]: ...
 
+    def expect(self, trees: Sequence[Path]) -> None:
+        """Note source trees that the command is going to build."""
+
+    def scout(self, argv: Sequence[str], env: Environ, cwd: Path) -> None:
+        """Run an install only to see its sources: each gives an empty wheel, for no cache."""
+
+    def has_ordinary_build(self, name: str) -> bool:
+        """Tell whether the installer's cache shows this package of an index to be ordinary."""
+
 
 class Frontend(Protocol):
     """One wrapped command, parsed. The defaults suit a command that installs nothing."""
@@ -80,6 +88,8 @@ class Frontend(Protocol):
     implied_variables: Mapping[str, str] = MappingProxyType({})  # for options that were taken out
     needs_network: bool = False
     can_prefetch: bool = False
+    adapts_in_process: bool = False  # the hook runs in the installer itself
+    error_start: re.Pattern[bytes] | None = None  # of a failure that other isolation may mend
 
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
         """Give the commands to run, and add a note for each change to the user's."""
@@ -111,11 +121,21 @@ class Frontend(Protocol):
         """Give the step that builds an installed package again. `source`: where it came from."""
         return None
 
-    def cache_view(
-        self, facts: CommandFacts, scratch: Path
-    ) -> AbstractContextManager[CacheView | None]:
-        """Give the installer's cache without the wheels that it has built, if it uses one."""
-        return contextlib.nullcontext()
+    def choose_isolation(self, extensions: Sequence[Extension]) -> Isolation:
+        """Give the isolation to start with, for the GPU packages that are known."""
+        return Isolation()
+
+    def with_isolation(self, argv: Sequence[str], isolation: Isolation, folder: Path) -> list[str]:
+        """Give a step's command with the switches for that. `folder` is for files of its own."""
+        return list(argv)
+
+    def read_isolation_failure(self, errors: str) -> IsolationFailure | None:
+        """Give None unless the command failed to make a package's isolated environment."""
+        return None
+
+    def cache_view(self, facts: CommandFacts, judge: Judge) -> CacheView | None:
+        """Give a view of the installer's cache, if GPU wheels can be hidden in no other way."""
+        return None
 
     def prefetcher(self, facts: CommandFacts, runner: Runner, folder: Path) -> Prefetcher:
         """Give what fetches the request for a job with no network. Only if `can_prefetch`."""

@@ -50,6 +50,11 @@ class Request(NamedTuple):
     wheel_folders: tuple[Path, ...] = ()
     uses_index: bool = True
     is_offline: bool = False
+    uses_cache: bool = True
+    built_anew: frozenset[str] = frozenset()  # names, or ALL_PACKAGES: no cached wheel is for them
+    build_constraints: tuple[str, ...] = ()  # requirements
+    remote_constraints: tuple[str, ...] = ()  # addresses of further ones
+    extension_config: Mapping[str, str] = MappingProxyType({})  # in place of pip's legacy options
     unisolated: frozenset[str] = frozenset()  # names, or ALL_PACKAGES
     extra_build_requirements: Mapping[str, tuple[str, ...]] = MappingProxyType({})
 
@@ -64,6 +69,9 @@ class Request(NamedTuple):
 
     def is_unisolated(self, name: str) -> bool:
         return name in self.unisolated or ALL_PACKAGES in self.unisolated
+
+    def is_built_anew(self, name: str) -> bool:
+        return name in self.built_anew or ALL_PACKAGES in self.built_anew
 
     @property
     def builds_for_python(self) -> bool:

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._core.process import Environ
-from .._core.requirements import canonical_name
+from .._core.requirements import canonical_name, parse_wanted
 from . import grammars
-from .install_command import BUILD_TEXT, InstallCommand, no_isolation_switch
-from .installer import NO_TORCH
+from .install_command import BUILD_TEXT, InstallCommand
+from .installer import NO_ISOLATION, NO_TORCH
+from .isolation import Extension, Isolation
 from .options import OPERAND, Options
 from .protocol import Action, CommandFacts, Frontend, Runner, Step, TorchResolution
+from .reinstall import REINSTALL_ALONE
 from .request import Activity, Request
 from .requirement_files import Requirements
 from .uv_common import UvCommand
@@ -47,6 +49,9 @@ def parse(
 
 
 class UvPipCommand(UvCommand, InstallCommand):
+    can_guard_torch = True
+    rebuild_switches = (*REINSTALL_ALONE, NO_ISOLATION)
+
     def __init__(
         self,
         program: tuple[str, ...],
@@ -58,7 +63,29 @@ class UvPipCommand(UvCommand, InstallCommand):
     ) -> None:
         InstallCommand.__init__(self, head, general, arguments, grammars.UV_PIP, environ)
         self.program = program
-        self.request = self.with_build_settings(self.request, environ, cwd)
+        self.request = self.with_build_settings(
+            self.request, self.arguments, environ, cwd, for_pip=True
+        )
+
+    def files_by_variable(self, option: str, environ: Environ) -> list[str]:
+        variable = f"UV_{option.lstrip('-').upper()}"
+        return [] if self.arguments.has(option) else environ.get(variable, "").split()
+
+    def can_name(self, folder: Path) -> bool:
+        named = self.arguments.values(OPERAND, "--editable") if self.verb == "install" else []
+        return folder in [parse_wanted(text).folder for text in named]
+
+    def with_isolation(self, argv: Sequence[str], isolation: Isolation, folder: Path) -> list[str]:
+        words = list(argv[: len(self.head)])
+        for option in grammars.UV_PIP.parse(argv[len(self.head) :]):
+            item = parse_wanted(option.value if option.name in (OPERAND, "--editable") else "")
+            if item.folder is None or item.name or item.folder not in isolation.names:
+                words += option.words
+                continue
+            extras = f"[{','.join(item.extras)}]" if item.extras else ""
+            named = f"{isolation.names[item.folder]}{extras} @ {item.folder.as_uri()}"
+            words += filter(None, [option.name, named])
+        return super().with_isolation(words, isolation, folder)
 
     def torch_pin(self, facts: CommandFacts) -> tuple[str, str] | None:
         torch, python = facts.torch, facts.python
@@ -78,9 +105,9 @@ class UvPipCommand(UvCommand, InstallCommand):
 
     def resolve_torch(self, facts: CommandFacts, runner: Runner) -> TorchResolution | None:
         arguments = grammars.UV_PIP.parse(self.usable_arguments(facts.extras, []))
-        dry_run = [*self.head, "--dry-run", *self.isolation_switches(facts)]
+        arguments = arguments.without("--quiet", NO_ISOLATION)
         env = {**runner.environment(), "NO_COLOR": "1"}
-        _, output = runner.capture([*dry_run, *arguments.without("--quiet").words], env)
+        _, output = runner.capture([*self.head, "--dry-run", NO_ISOLATION, *arguments.words], env)
         added = re.findall(r"^ \+ (([\w.-]+)(?:==\S+| @ \S+))", output, re.MULTILINE)
         pins = {canonical_name(name): pin for pin, name in added if name == "torch" or "==" in pin}
         if "torch" not in pins:
@@ -100,11 +127,12 @@ class UvBuildCommand(UvCommand):
         cwd: Path,
     ) -> None:
         self.program, self.argv = program, (*head, *arguments)
-        self._head, self._arguments = head, arguments
+        self.head = head
         self.options = Options([*general, *grammars.UV_PROJECT.parse(arguments)])
         self.index_options = Requirements(self.options.without(OPERAND), environ).index_options
         named = cwd / (self.options.last(OPERAND) or "")
         source = Path(os.path.abspath(named)) if named.is_dir() else cwd
+        self.can_guard_torch = named.is_file()  # what is in an archive shows only in its build
         request = Request(
             Activity.PACKAGES,
             source_folder=source,
@@ -112,8 +140,12 @@ class UvBuildCommand(UvCommand):
             wheel_folders=(Path(self.options.last("--out-dir") or source / "dist"),),
             is_offline=self.options.has("--no-index", "--offline"),
         )
-        self.request = self.with_build_settings(request, environ, cwd)
+        self.request = self.with_build_settings(request, self.options, environ, cwd)
 
     def steps(self, facts: CommandFacts, notes: list[str]) -> list[Step]:
-        switches = no_isolation_switch(self.options)
-        return [Step(Action.BUILD, BUILD_TEXT, (*self._head, *switches, *self._arguments))]
+        return [Step(Action.BUILD, BUILD_TEXT, self.argv)]
+
+    def choose_isolation(self, extensions: Sequence[Extension]) -> Isolation:
+        if self.options.has("--package", "--all-packages", "--all") or self.can_guard_torch:
+            return super().choose_isolation(extensions)
+        return Isolation(is_off=any(extension.uses_torch for extension in extensions))

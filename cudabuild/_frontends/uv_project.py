@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._core.process import Environ
-from .._host.installed import Distribution
+from .._host.installed import Distribution, find_distribution
 from .._host.torch import Torch
 from . import grammars, uv_lock
-from .install_command import BUILD_TEXT, add_extras, no_isolation_switch
+from .install_command import BUILD_TEXT, add_extras
 from .installer import Installer, UvInProject
 from .options import Options
 from .protocol import Action, CommandFacts, Runner, Step, TorchResolution
 from .request import Activity, Request
 from .requirement_files import Requirements
-from .uv_common import UvCommand, find_project, find_workspace
+from .uv_common import UvCommand
+from .uv_settings import find_project, find_workspace
 
 _LEAVES_THE_PROJECT_ALONE = ("--no-project", "--isolated", "--dry-run", "--script", "--no-sync")
 _ONLY_FOR_RUN = """
@@ -41,14 +42,15 @@ class UvProjectCommand(UvCommand):
         cwd: Path,
     ) -> None:
         self.program, self.argv = program, (*head, *arguments)
-        self._head, self._verb, self._words, self._cwd = head, head[-1], arguments, cwd
+        self.head, self._verb, self._words, self._cwd = head, head[-1], arguments, cwd
         if self._verb == "run":  # the rest is the program's
             self._own, _ = grammars.UV_RUN.parse_until_operand(arguments)
         else:
             self._own = grammars.UV_PROJECT.parse(arguments)
-        requirements = Requirements([*general, *self._own], environ)
+        implied = grammars.UV_PROJECT.from_variables(environ)
+        requirements = Requirements([*implied, *general, *self._own], environ)
         self.options, self.index_options = requirements.options, requirements.index_options
-        self._project = find_project(self.options, cwd)
+        self._project = find_project(self.options, environ, cwd)
         syncs = self._verb != "lock" and not self.options.has(*_LEAVES_THE_PROJECT_ALONE)
         request = Request(
             Activity.PACKAGES,
@@ -58,7 +60,7 @@ class UvProjectCommand(UvCommand):
             uses_index=not self.options.has("--no-index"),
             is_offline=self.options.has("--no-index", "--offline"),
         )
-        self.request = self.with_build_settings(request, environ, cwd)
+        self.request = self.with_build_settings(request, self._own, environ, cwd)
 
     def _venv(self, environ: Environ) -> Path:
         assert self._project is not None
@@ -86,17 +88,15 @@ class UvProjectCommand(UvCommand):
             steps.append(Step(Action.ENVIRONMENT, "make the project's environment", tuple(create)))
         steps.append(Step(Action.BUILD, BUILD_TEXT, self._build_command(facts, notes)))
         if self._verb == "run":
-            steps.append(Step(Action.LAUNCH, "run", (*self._head, "--no-sync", *self._words)))
+            steps.append(Step(Action.LAUNCH, "run", (*self.head, "--no-sync", *self._words)))
         return steps
 
     def _build_command(self, facts: CommandFacts, notes: list[str]) -> tuple[str, ...]:
-        switches = no_isolation_switch(self.options)
         if self._verb != "run":
             words = add_extras(self._words, self.request.wanted, facts.extras, notes)
-            return (*self._head, *switches, *words)
-        if not self._own.has("--exact"):
-            switches.append("--inexact")
-        return (*self._head[:-1], "sync", *switches, *self._own.without(*_ONLY_FOR_RUN).words)
+            return (*self.head, *words)
+        switches = [] if self._own.has("--exact") else ["--inexact"]
+        return (*self.head[:-1], "sync", *switches, *self._own.without(*_ONLY_FOR_RUN).words)
 
     def may_change_torch(self, torch: Torch | None) -> bool:
         return self.request.installs
@@ -123,13 +123,15 @@ class UvProjectCommand(UvCommand):
             runner.capture([*lock, *options.only(*_SHAPES_THE_LOCK).words], env, cwd)
         locked = uv_lock.read_packages(mirror.of(workspace) / "uv.lock")
         versions = [package.version for package in locked if package.name == "torch"]
+        runner.expect([workspace / package.folder for package in locked if package.folder])
+        words = ["--frozen" if word == "--locked" else word for word in options.words]
+        sync = [*uv, "sync", "--inexact", "--no-build-isolation", *words]
+        if versions or facts.torch:
+            _scout(sync, locked, facts, runner, cwd)
         if not versions or (facts.torch and versions == [facts.torch.pin]):
             return None
-        words = ["--frozen" if word == "--locked" else word for word in options.words]
-        others = {package.name for package in locked} - uv_lock.with_dependencies("torch", locked)
-        install = ["env", *(f"{name}={value}" for name, value in venv.items())]
-        install += [*uv, "sync", "--inexact", "--no-build-isolation", *words]
-        install += [f"--no-install-package={name}" for name in sorted(others)]
+        install = ["env", *(f"{name}={value}" for name, value in venv.items()), *sync]
+        install += _only(uv_lock.with_dependencies("torch", locked), locked)
         if len(versions) > 1:  # only uv knows which one is for this machine
             return TorchResolution("", [], install, cwd)
         pins = [f"{package.name}=={package.version}" for package in locked]
@@ -141,4 +143,36 @@ class UvProjectCommand(UvCommand):
         if package.is_from_wheel_file:
             return None
         argv = (*self._build_command(facts, []), f"--reinstall-package={package.name}")
-        return Step(Action.BUILD, "rebuild", argv)
+        return Step(
+            Action.BUILD, "rebuild", (*argv, f"--no-build-isolation-package={package.name}")
+        )
+
+
+def _only(names: set[str], locked: Sequence[uv_lock.LockedPackage]) -> list[str]:
+    others = {package.name for package in locked} - names
+    return [f"--no-install-package={name}" for name in sorted(others)]
+
+
+def _scout(
+    sync: Sequence[str],
+    locked: Sequence[uv_lock.LockedPackage],
+    facts: CommandFacts,
+    runner: Runner,
+    cwd: Path,
+) -> None:
+    """Look into the sources that are still to be built, before one's isolation fetches a torch.
+
+    `uv sync` takes no --build-constraint, with which `uv pip` is kept from doing that.
+    """
+    assert facts.python is not None
+    unknown = set()
+    for package in locked:
+        if package.is_remote_source and not runner.has_ordinary_build(package.name):
+            present = find_distribution(package.name, facts.python.path)
+            if present is None or present.version != package.version:
+                unknown.add(package.name)
+    if unknown:
+        env = {**runner.environment(), "UV_PROJECT_ENVIRONMENT": str(runner.folder / "scouted")}
+        env["UV_PYTHON"] = str(facts.python.executable)
+        words = [word for word in sync if word != "--active"]
+        runner.scout([*words, *_only(unknown, locked)], env, cwd)

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .._core.errors import UserError
+from .._core.files import Table
 from .._core.own_files import RUNTIME_FOLDER
 from .._core.process import Environ, path_entries, run_and_capture
-from .._core.requirements import applies, canonical_name, parse_requirement, satisfies
+from .._core.requirements import (
+    applies,
+    canonical_name,
+    parse_requirement,
+    requirement_name,
+    satisfies,
+)
 from .._core.versions import format_version, parse_version
 from .._frontends.installer import SLOW_SECONDS, Installer
+from .._frontends.request import Request
 from .._host.installed import find_distribution
 from .._host.python import TargetPython
 from .._runtime.protocol import HOOK_VARIABLE, HookSettings, encode
@@ -45,13 +54,15 @@ def forced_rebuild(folder: Path, environ: Environ) -> dict[str, str]:
     return {"DIST_EXTRA_CONFIG": str(path)}
 
 
-def unsatisfied(requirements: Iterable[str], python: TargetPython) -> list[Requirement]:
+def unsatisfied(
+    requirements: Iterable[str], python: TargetPython, path: Sequence[Path]
+) -> list[Requirement]:
     missing = []
     for text in requirements:
         requirement = parse_requirement(text)
         if requirement is None:
             raise UserError(f"bad build requirement {text!r}", "mend the package")
-        present = find_distribution(canonical_name(requirement.name), python.path)
+        present = find_distribution(canonical_name(requirement.name), path)
         # Only its release counts, so that a container's 2.6.0a0 satisfies >=2.6.
         release = format_version(parse_version(present.version)) if present else ""
         is_there = release and satisfies(release, str(requirement.specifier))
@@ -61,19 +72,31 @@ def unsatisfied(requirements: Iterable[str], python: TargetPython) -> list[Requi
 
 
 class BuildEnvironment:
-    """An extension sees the target, and gets only what that lacks. Others see this folder alone."""
+    """An extension sees the target, and gets only what that lacks.
+
+    An ordinary package that the installer could not be made to isolate sees this folder alone.
+    """
 
     def __init__(
-        self, spec: BuildSpec, source: Source, installer: Installer, env: Environ, folder: Path
+        self,
+        spec: BuildSpec,
+        source: Source,
+        installer: Installer,
+        request: Request,
+        env: Environ,
+        folder: Path,
     ) -> None:
         assert spec.toolchain.python is not None
         self.notes: list[str] = []
+        self.requirements: list[str] = []
         self._spec = spec
         self._source = source
         self._python = spec.toolchain.python
         self._installer = installer
+        self._request = request
         self._env = env
         self._folder = folder
+        self._completed: set[str] = set()
 
     def variables(self) -> dict[str, str]:
         settings = HookSettings(
@@ -84,19 +107,24 @@ class BuildEnvironment:
         path = ":".join([view_bin, f"{self._folder}/bin", *rest])
         return {**hook_variables(self._env, settings), "PATH": path}
 
-    def fill(self, editable: bool = False) -> list[str]:
-        """Install and give all requirements, also those that the back end names when asked."""
+    def fill(self, editable: bool = False) -> None:
+        """Install the requirements that the files name."""
         self._folder.mkdir(exist_ok=True)
         wanted = list(self._spec.requirements)
-        if self._source.backend.startswith("setuptools") and not self._spec.isolated:
-            # Asking would run setup.py, and import torch, once more.
+        if self._is_setuptools_extension:
             wanted += self._setuptools_needs(editable)
-            self._install(wanted)
-            return wanted
-        self._install(wanted)
-        more = self._requirements_of_backend(editable)
-        self._install(more)
-        return wanted + more
+        self._add(wanted)
+
+    def complete(self, kind: str, config: Table) -> None:
+        """Add those that the back end names for a `wheel`, an `editable` or an `sdist`."""
+        # Asking setuptools would run setup.py, and import torch, once more.
+        if kind not in self._completed and not self._is_setuptools_extension:
+            self._completed.add(kind)
+            self._add(self._requirements_of_backend(kind, config))
+
+    @property
+    def _is_setuptools_extension(self) -> bool:
+        return self._source.backend.startswith("setuptools") and not self._spec.isolated
 
     def _setuptools_needs(self, editable: bool) -> list[str]:
         needs = ["setuptools>=64"] if editable else []  # the first with PEP 660
@@ -105,28 +133,43 @@ class BuildEnvironment:
             needs.append("wheel")
         return needs
 
-    def _install(self, wanted: list[str]) -> None:
-        if not self._spec.isolated:
-            wanted = self._lacking_in_target(wanted)
+    def _add(self, more: list[str]) -> None:
+        """Install all anew: a second install into the folder would wipe the first's programs."""
+        self.requirements += more
+        beside = not self._spec.isolated
+        path = [self._folder, *self._python.path] if beside else [self._folder]
+        if not unsatisfied(self._constrained(more), self._python, path):
+            return
+        wanted = self._lacking_in_target(self.requirements) if beside else self.requirements
         if wanted:
-            beside = not self._spec.isolated
-            self._installer.install_into(self._folder, wanted, self._env, beside_target=beside)
+            shutil.rmtree(self._folder)
+            self._folder.mkdir()
+            self._installer.install_into(
+                self._folder, wanted, self._env, beside_target=beside, build=self._request
+            )
+
+    def _constrained(self, wanted: list[str]) -> list[str]:
+        """Add the build constraints that are on any of these."""
+        names = {requirement_name(text) for text in wanted}
+        lines = filter(parse_requirement, self._request.build_constraints)
+        return [*wanted, *(line for line in lines if requirement_name(line) in names)]
 
     def _lacking_in_target(self, wanted: list[str]) -> list[str]:
         name, torch = self._spec.name, self._spec.toolchain.torch
-        missing = unsatisfied(wanted, self._python)
+        missing = unsatisfied(self._constrained(wanted), self._python, self._python.path)
         for requirement in missing:
             if requirement.name == "torch" and requirement.specifier and torch:
                 self.notes.append(
                     f"{name} asks for {requirement} to build; "
                     f"it gets the installed {torch.version}, which it will run with"
                 )
-        lacking = [str(item) for item in missing if item.name not in ("torch", "ninja")]
+        names = {canonical_name(item.name) for item in missing} - {"torch", "ninja"}
+        lacking = list(dict.fromkeys(text for text in wanted if requirement_name(text) in names))
         if lacking:
             self.notes.append(f"for {name}'s build only: {', '.join(lacking)}")
         return lacking
 
-    def _requirements_of_backend(self, editable: bool) -> list[str]:
+    def _requirements_of_backend(self, kind: str, config: Table) -> list[str]:
         import pyproject_hooks
 
         def run(
@@ -144,9 +187,7 @@ class BuildEnvironment:
             backend = pyproject_hooks.BuildBackendHookCaller(
                 folder, source.backend, backend_path, run, str(self._python.executable)
             )
-            if editable:
-                return list(backend.get_requires_for_build_editable())
-            return list(backend.get_requires_for_build_wheel())
+            return list(getattr(backend, f"get_requires_for_build_{kind}")(config or None))
         except (ChildProcessError, ValueError, pyproject_hooks.BackendUnavailable) as error:
             # The next hook will fail too, and the installer shows its output.
             _log.debug("%s named no further requirements: %s", source.backend, error)

@@ -1,10 +1,12 @@
-"""Answer the hook: for each source package that the installer builds, what it gets."""
+"""Answer the hook: which source packages are ours, and what each of those gets."""
 
 from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
+import tempfile
 import threading
 import time
 import zipfile
@@ -18,23 +20,34 @@ from .._core.console import Console
 from .._core.errors import UserError
 from .._core.files import Table
 from .._core.finding import Finding, apply_ignores, errors
-from .._core.process import Environ
+from .._core.process import Environ, path_entries
+from .._core.requirements import canonical_name
+from .._frontends.build_constraints import with_build_constraints
 from .._frontends.installer import Installer
-from .._frontends.installer_cache import is_unpacked_by_installer
+from .._frontends.installer_cache import is_isolated_environment, is_unpacked_by_installer
+from .._frontends.isolation import Isolation
+from .._frontends.request import ALL_PACKAGES, Request
+from .._host.installed import list_distributions
 from .._runtime import protocol
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._runtime.rewrite.record import Record
 from . import parts, wheelfile
-from .build_environment import BuildEnvironment, forced_rebuild
+from .build_environment import BuildEnvironment, forced_rebuild, hook_variables
+from .ordinary import Classifier, has_gpu_binary
 from .recipes import Recipe
 from .source import Source
 from .source_digest import digest_source
 from .spec import BuildInputs, BuildSpec, make_spec
-from .subjects import Subject, SubjectFinder
+from .subjects import Subject
 from .wheel_reuse import WheelReuse
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP_THE_INSTALLER = 5
+# What an installer, or we, set in a back end's process to no effect on its wheel.
+_INSTALLERS_OWN = re.compile(
+    r"(PIP|UV|PEP517|_PYPROJECT_HOOKS|_PIP|CUDABUILD)_.*|PYTHON(PATH|IOENCODING|NOUSERSITE)"
+    r"|PATH|VIRTUAL_ENV|TMPDIR|LC_CTYPE|CMAKE_BUILD_PARALLEL_LEVEL|PWD|OLDPWD|SHLVL|_"
+)
 
 
 class PackageBlocked(UserError):
@@ -44,6 +57,13 @@ class PackageBlocked(UserError):
         super().__init__(f"{subject.name} cannot be built yet", "see the findings", 1)
         self.subject = subject
         self.findings = findings
+
+
+class _IsolatedInVain(Exception):
+    """The installer has isolated an extension from the torch that it must be built against."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
 
 
 class Gate(Protocol):
@@ -64,17 +84,24 @@ class Package:
     spec: BuildSpec
     reuse: WheelReuse
     overlay: Path  # for its build requirements
+    request: Request
+    environ: Environ  # of its back end's process, without the hook
+    has_installers_isolation: bool
+    environment: BuildEnvironment | None = None  # if we supply its build requirements
     prepared: dict[str, str] | None = None  # the variables of its build, once that has begun
-    requirements: list[str] = field(default_factory=list)
     expected: list[Table] = field(default_factory=list)  # the files of its optional parts
     wheel: Path | None = None  # once it is built, or taken from the cache
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def requirements(self) -> list[str]:
+        return self.environment.requirements if self.environment else []
 
 
 @dataclass
 class HookService:
     inputs: BuildInputs
-    finder: SubjectFinder
+    classifier: Classifier
     gate: Gate
     installer: Installer
     environment: Environ  # of the whole command
@@ -85,28 +112,127 @@ class HookService:
     cancel: threading.Event
     resolving: bool  # torch may be missing: answer from the files, and run no extension
     must_compile: Set[str]
+    request: Request  # as the installer has turned out to read it
+    isolation: Isolation  # as the installer was told
+    expects_pip: bool
+    meets_all: bool = False  # ordinary packages too, for their build requirements
+    is_scouting: bool = False  # only look at each source, and give an empty wheel
     met: dict[str, Package] = field(default_factory=dict)  # by folder
+    ordinary: set[str] = field(default_factory=set)  # the folders that were left to the installer
+    has_heard_from_pip: bool = False
+    isolated_in_vain: Subject | None = None  # an extension for which the installer was stopped
     failure: UserError | None = None
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def handle(self, message: protocol.HookMessage) -> Record:
         try:
             with self._lock:  # uv builds several at once
-                if message.folder not in self.met:
-                    self.met[message.folder] = self._start_package(Path(message.folder))
+                answer = self._classify(message)
+            if answer:
+                return answer
             with self.met[message.folder].lock:
                 return self._dispatch(self.met[message.folder], message)
+        except _IsolatedInVain as stop:
+            self.isolated_in_vain = stop.subject
         except OSError as error:
             self.failure = UserError(str(error), "check free space and permissions there", 1)
         except UserError as error:
             self.failure = error
         self.cancel.set()  # spare the user the installer's traceback
         time.sleep(_SECONDS_TO_STOP_THE_INSTALLER)
-        return protocol.Refusal(cause=self.failure.cause)
+        return protocol.Refusal(cause=self.failure.cause if self.failure else "starting again")
+
+    def _classify(self, message: protocol.HookMessage) -> Record | None:
+        """Answer a message that comes before any package's build."""
+        if isinstance(message, protocol.PipStarted):
+            return self._instruct_pip(message)
+        if isinstance(message, protocol.ExamineSource):
+            subject = self.classifier.examine(Path(message.folder), message.name)
+            if not subject.may_be_for_gpu:
+                self.ordinary.add(message.folder)
+            unisolate = subject.uses_torch or self.meets_all
+            return protocol.SourceKind(
+                is_ours=subject.is_ours, needs_hook=subject.may_be_for_gpu, unisolate=unisolate
+            )
+        if isinstance(message, protocol.ExamineWheel):
+            archive = Path(message.archive) if message.archive else None
+            is_ordinary = self.classifier.is_ordinary_wheel(Path(message.wheel), archive)
+            return protocol.WheelKind(is_ordinary=is_ordinary and not self.meets_all)
+        if isinstance(message, protocol.EnterBackend):
+            return self._enter_backend(message)
+        return None
+
+    def _instruct_pip(self, pip: protocol.PipStarted) -> protocol.PipInstructions:
+        if not self.expects_pip:  # one that `build`, or a back end, has started
+            return protocol.PipInstructions()
+        self.has_heard_from_pip = True
+        request = self.request._replace(
+            unisolated=frozenset([] if pip.isolates else [ALL_PACKAGES]),
+            uses_cache=pip.uses_cache,
+            built_anew=frozenset(map(canonical_name, pip.built_anew)),
+        )
+        self.request = with_build_constraints(request, pip.constraint_files, self.inputs.environ)
+        if pip.can_adapt:
+            self.isolation = Isolation(is_off=self.meets_all)
+            return protocol.PipInstructions(adapt=True)
+        _log.debug("this pip's internals are unknown, so its isolation is all or nothing")
+        if self.isolation.off_for:
+            self.isolation = Isolation(is_off=True)
+        return protocol.PipInstructions(leave_all_to_hook=self.isolation.is_off)
+
+    def _enter_backend(self, process: protocol.EnterBackend) -> protocol.BackendRole:
+        isolated = [Path(entry) for entry in process.search_path if is_isolated_environment(entry)]
+        known = self.met.get(process.folder)
+        if known is None or known.has_installers_isolation != bool(isolated):
+            environ = {**self.inputs.environ, **self._added_variables(process.environ)}
+            finder = self.classifier.finder._replace(environ=environ)
+            subject = finder.of_tree(Path(process.folder))
+            self.classifier.note(subject)
+            if subject.uses_torch and isolated and not self.isolation.is_off:
+                raise _IsolatedInVain(subject)
+            request = self._request_for(subject, isolated)
+            stands_in = not (isolated or request.is_unisolated(subject.name))
+            if not (subject.may_be_for_gpu or stands_in or self.is_scouting):
+                self.ordinary.add(process.folder)
+                return protocol.BackendRole(is_proxied=False, hides_hook=bool(isolated))
+            inputs = self.inputs._replace(environ=environ, request=request)
+            known = self._start_package(subject, inputs, process.environ, bool(isolated))
+            self.met[process.folder] = known
+        config = self.request.extension_config if known.subject.is_ours else {}
+        return protocol.BackendRole(is_proxied=True, config=dict(config))
+
+    def _added_variables(self, environ: Environ) -> dict[str, str]:
+        """Give those that the installer has set for one build, as uv's extra-build-variables."""
+        added = {
+            name: value
+            for name, value in environ.items()
+            if value != self.environment.get(name) and not _INSTALLERS_OWN.fullmatch(name)
+        }
+        usual = [*path_entries("PATH", self.environment), f"{environ.get('VIRTUAL_ENV')}/bin"]
+        folders = [entry for entry in path_entries("PATH", environ) if entry not in usual]
+        if folders := [entry for entry in folders if not is_isolated_environment(entry)]:
+            added["PATH"] = ":".join([*folders, *path_entries("PATH", self.inputs.environ)])
+        return added
+
+    def _request_for(self, subject: Subject, isolated: list[Path]) -> Request:
+        """`isolated`: the folders of the environment that the installer has made for it."""
+        request = self.request
+        if isolated:
+            pins = [
+                f"{name}=={found.version}" for name, found in list_distributions(isolated).items()
+            ]
+            return request._replace(build_constraints=(*request.build_constraints, *sorted(pins)))
+        if not (subject.uses_torch or self.isolation.is_off_for(subject.name)):
+            request = request._replace(unisolated=frozenset([ALL_PACKAGES]))  # not by our doing
+        if request.is_unisolated(subject.name):  # the user wants what is installed
+            request = request._replace(build_constraints=(), remote_constraints=())
+        return request
 
     def _dispatch(self, package: Package, message: protocol.HookMessage) -> Record:
         if isinstance(message, protocol.CanAnswer):
-            is_cached = "wheel" in message.hook and package.reuse.find()
+            if message.hook.startswith("get_requires"):
+                return protocol.CanAnswerReply(value=False)
+            is_cached = "wheel" in message.hook and self._find_wheel(package)
             return protocol.CanAnswerReply(value=bool(is_cached) or self._is_provisional(package))
         if isinstance(message, protocol.AnswerHook):
             return protocol.HookResult(name=self._answer(package, message))
@@ -116,21 +242,35 @@ class HookService:
             self._keep_wheel(package, message)
         return protocol.Acknowledged()
 
-    def _start_package(self, folder: Path) -> Package:
-        subject, settings = self.finder.of_tree(folder), self.inputs.settings
+    def _start_package(
+        self, subject: Subject, inputs: BuildInputs, given: Environ, is_isolated: bool
+    ) -> Package:
+        """`given`: the variables of its back end's process."""
         assert subject.source is not None
+        folder, request = subject.source.folder, inputs.request
         if subject.is_ours and not self.resolving:
             self._stop_on_errors(subject, self.gate.check(subject))
-        may_cache = settings.wheel_cache and not self.resolving
-        source = digest_source(folder, self.inputs.environ) if may_cache else ""
-        spec = make_spec(subject, source, self.inputs, subject.name in self.must_compile)
+        may_cache = inputs.settings.wheel_cache and subject.may_be_for_gpu and not self.resolving
+        is_keyed = may_cache and request.uses_cache and not request.remote_constraints
+        source = digest_source(folder, inputs.environ) if is_keyed else ""
+        spec = make_spec(subject, source, inputs, subject.name in self.must_compile)
         if spec.variables and not self.resolving:
             listed = " ".join(f"{name}={value}" for name, value in spec.variables.items())
             self.console.say(f"for {subject.name}: {listed}")
         _log.debug("met %s in %s; its wheel's key is %r", subject.name, folder, spec.wheel_key)
-        overlay = self.folder / f"requirements-{len(self.met)}"
-        reuse = WheelReuse(spec, folder, overlay, self.inputs, self.cache_folder)
-        return Package(subject, subject.source, spec, reuse, overlay)
+        overlay = Path(tempfile.mkdtemp(prefix="requirements-", dir=self.folder))
+        reuse = WheelReuse(spec, folder, overlay, inputs, self.cache_folder)
+        # The installer puts its environment's programs first, but the view's shims must be.
+        path = [*path_entries("PATH", self.environment)[:1], *path_entries("PATH", given)]
+        environ = {**self.environment, **self._added_variables(given)}
+        environ["PATH"] = ":".join(dict.fromkeys(path))
+        if is_isolated:
+            environ["PYTHONPATH"] = given.get("PYTHONPATH", "")
+        return Package(subject, subject.source, spec, reuse, overlay, request, environ, is_isolated)
+
+    def _find_wheel(self, package: Package, config: Table | None = None) -> Path | None:
+        is_wanted_anew = package.request.is_built_anew(package.subject.name)
+        return None if is_wanted_anew else package.reuse.find(config)
 
     def _stop_on_errors(self, subject: Subject, findings: list[Finding]) -> None:
         if errors(findings):
@@ -138,7 +278,7 @@ class HookService:
         self.console.report(findings)
 
     def _is_provisional(self, package: Package) -> bool:
-        return self.resolving and package.subject.uses_torch
+        return self.is_scouting or (self.resolving and package.subject.uses_torch)
 
     def _answer(self, package: Package, message: protocol.AnswerHook) -> str:
         """Do a hook's work in the back end's place, if we can. Give the name of what was made."""
@@ -146,15 +286,25 @@ class HookService:
         wants_metadata = message.hook.startswith("prepare_metadata")
         if wants_metadata and self._is_provisional(package):
             return wheelfile.write_provisional_metadata(package.source, into)
+        if self.is_scouting:
+            return wheelfile.write_empty_wheel(package.source, into)
         if recipe and recipe.library_symbols and not wants_metadata:
             # Before the first compile, so that none is in vain.
             found = apply_ignores(self.gate.provide_libraries(recipe), self.inputs.settings.ignore)
             self._stop_on_errors(package.subject, found)
-        wheel = package.reuse.find(message.config) if message.hook.endswith("wheel") else None
-        if wants_metadata:
-            wheel = wheel or package.wheel
-            return wheelfile.extract_metadata(wheel, into) if wheel and wheel.exists() else ""
+        kind = message.hook.rpartition("_")[2]
+        wheel = self._find_wheel(package, message.config) if kind == "wheel" else None
+        if wants_metadata and (wheel := wheel or package.wheel) and wheel.exists():
+            return wheelfile.extract_metadata(wheel, into)
+        if wheel is None or wants_metadata:
+            self._complete_environment(package, kind, message.config)
+            if wants_metadata or kind != "wheel":
+                return ""
+            wheel = self._find_wheel(package, message.config)  # one that read these requirements
         if wheel is None:
+            if reason := package.reuse.why_not_served:
+                name = package.subject.name
+                self.console.say(f"{name}: not reusing the wheel that was built before: {reason}")
             return ""
         shutil.copyfile(wheel, into / wheel.name)
         package.wheel = wheel
@@ -176,20 +326,34 @@ class HookService:
         return protocol.BuildPrepared(variables=variables, backend_path=package.source.backend_path)
 
     def _make_environment(self, package: Package, editable: bool) -> dict[str, str]:
-        spec, variables = package.spec, dict(package.spec.variables)
-        if package.subject.is_ours and not is_unpacked_by_installer(package.source.folder):
+        spec, source, variables = package.spec, package.source, dict(package.spec.variables)
+        if package.subject.is_ours and not is_unpacked_by_installer(source.folder):
             variables |= forced_rebuild(self.folder, self.inputs.environ)
-        env = {**self.environment, **variables}
-        environment = BuildEnvironment(spec, package.source, self.installer, env, package.overlay)
-        _log.debug(
-            "%s: isolated %s, with torch %s", package.subject.name, spec.isolated, spec.uses_torch
-        )
-        if spec.isolated or spec.uses_torch:
-            package.requirements = environment.fill(editable)
-        for note in environment.notes:
-            self.console.say(note)
-        variables |= environment.variables()
+        env = {**package.environ, **variables}
+        if (spec.isolated or spec.uses_torch) and not package.has_installers_isolation:
+            _log.debug("%s gets its build requirements from us", package.subject.name)
+            package.environment = BuildEnvironment(
+                spec, source, self.installer, package.request, env, package.overlay
+            )
+            package.environment.fill(editable)
+            self._say_notes(package.environment)
+            variables |= package.environment.variables()
+        else:
+            variables |= {**hook_variables(env, protocol.HookSettings()), "PATH": env["PATH"]}
         return variables | self._choose_parts(package, {**env, **variables})
+
+    def _complete_environment(self, package: Package, kind: str, config: Table) -> None:
+        """Only now are the config settings known, on which its requirements may depend."""
+        if package.prepared is None:
+            package.prepared = self._make_environment(package, editable=kind == "editable")
+        if package.environment:
+            package.environment.complete(kind, config)
+            self._say_notes(package.environment)
+        package.reuse.watch()
+
+    def _say_notes(self, environment: BuildEnvironment) -> None:
+        while environment.notes:
+            self.console.say(environment.notes.pop(0))
 
     def _choose_parts(self, package: Package, env: Environ) -> dict[str, str]:
         """Say which optional parts will be built. Give the variables that leave out the rest."""
@@ -213,9 +377,13 @@ class HookService:
         name, package.wheel = package.subject.name, Path(message.wheel)
         if package.subject.is_ours:
             wheelfile.add_stamp(package.wheel, {**package.spec.to_stamp(), **self._found_with()})
+        elif not has_gpu_binary(package.wheel):
+            return
         if not self.was_downloaded(package):
             is_native = name in self.tally.native
             package.reuse.keep(package.wheel, message.config, package.requirements, is_native)
+            if package.reuse.why_not_kept:
+                self.console.say(f"{name}: its wheel is not cached: {package.reuse.why_not_kept}")
 
     def _found_with(self) -> Table:
         """Note where the installer looked for the name, so that a rebuild asks no other index."""

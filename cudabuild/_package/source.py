@@ -18,6 +18,9 @@ from .._core.versions import Version, parse_version
 
 _log = logging.getLogger(__name__)
 _IMPORTS_TORCH = re.compile(r"^\s*(?:import|from)\s+torch\b|import_module\(.torch", re.MULTILINE)
+_TRIED_IMPORT = re.compile(
+    r"try:\s+import torch\b(?:.*\n){1,4}? *except\b.*\n(?!(?:.*\n){0,3}.*(?:raise|exit)\b)"
+)
 _FINDS_TORCH = re.compile(r"find_package\s*\(\s*Torch\b", re.IGNORECASE)
 _FORCES_BUILD = re.compile(r"""['"](\w+_FORCE_BUILD)['"], *['"]FALSE['"]""")
 _IMPORTS = re.compile(r"^\s*(?:import|from)\s+([\w.]+)", re.MULTILINE)
@@ -29,6 +32,7 @@ _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 class Source(NamedTuple):
     folder: Path
     name: str
+    is_named_in_files: bool  # and not only in setup.py
     version: str
     requires: tuple[str, ...]  # as far as the files say
     extras: tuple[str, ...]
@@ -62,10 +66,14 @@ def read_source(folder: Path) -> Source:
 
     requires, extras = _requirements(folder, stated, project, given)
     is_project = bool(setup or pyproject or cmake) or any(folder.glob("[Mm]akefile*"))
+    has_cuda = "CUDAExtension" in scripts or (
+        is_project and any(path.suffix == ".cu" for path in files_in(folder, 10_000))
+    )
     least_cmake = re.search(r"cmake_minimum_required\s*\(\s*VERSION\s+([\d.]+)", cmake, re.I)
     return Source(
         folder=folder,
         name=canonical_name(field("name")),
+        is_named_in_files=any("name" in table for table in (stated, project, configured)),
         version=field("version"),
         requires=tuple(requires),
         extras=tuple(extras),
@@ -75,16 +83,22 @@ def read_source(folder: Path) -> Source:
         imports=frozenset(name.partition(".")[0] for name in _IMPORTS.findall(scripts)),
         uses_torch=bool(
             any(map(_is_torch, declared))
-            or _IMPORTS_TORCH.search(scripts)
+            or _needs_torch(scripts, has_cuda)
             or _FINDS_TORCH.search(cmake)
         ),
-        has_cuda="CUDAExtension" in scripts
-        or (is_project and any(path.suffix == ".cu" for path in files_in(folder, 10_000))),
+        has_cuda=has_cuda,
         cuda_is_optional="CppExtension" in scripts or "CUDAExtension" not in scripts,
         least_cmake=parse_version(least_cmake[1]) if least_cmake else (),
         download_switches=tuple(_FORCES_BUILD.findall(setup)),
         runs_cmake=re.search(r"""\[\s*['"]cmake['"]""", scripts) is not None,
     )
+
+
+def _needs_torch(scripts: str, has_cuda: bool) -> bool:
+    """A setup.py that only tries the import, and compiles nothing against torch, does not."""
+    if not (has_cuda or re.search(r"cpp_extension|cmake|Extension\(", scripts)):
+        scripts = _TRIED_IMPORT.sub("", scripts)
+    return _IMPORTS_TORCH.search(scripts) is not None
 
 
 def release_number(source: Source) -> str:
@@ -170,7 +184,7 @@ def _setup_arguments(text: str) -> dict[str, Any]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError) as error:
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         _log.debug("setup.py is not for this Python to read: %s", error)
         return {}
     assigned = {
@@ -187,7 +201,7 @@ def _setup_arguments(text: str) -> dict[str, Any]:
                 value = assigned.get(getattr(keyword.value, "id", ""), keyword.value)
                 try:
                     arguments[keyword.arg or ""] = ast.literal_eval(value)
-                except (ValueError, TypeError):
+                except (ValueError, TypeError, RecursionError, MemoryError):
                     continue
     return arguments
 

@@ -38,6 +38,11 @@ class Subject(NamedTuple):
         """Whether it has to do with CUDA or torch at all."""
         return self.uses_torch or bool(self.needs or self.recipe)
 
+    @property
+    def may_be_for_gpu(self) -> bool:
+        """Of a tree that merely has CUDA files, only the wheel will tell."""
+        return self.is_ours or bool(self.source and self.source.has_cuda)
+
 
 class Subjects(tuple[Subject, ...]):
     @property

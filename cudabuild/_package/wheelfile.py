@@ -40,6 +40,17 @@ def write_provisional_metadata(source: Source, into: Path) -> str:
     return info.name
 
 
+def write_empty_wheel(source: Source, into: Path) -> str:
+    """Give a wheel with only that metadata, for an install that is thrown away."""
+    info = write_provisional_metadata(source, into)
+    name = f"{info.removesuffix('.dist-info')}-py3-none-any.whl"
+    with zipfile.ZipFile(into / name, "w") as wheel:
+        wheel.write(into / info / "METADATA", f"{info}/METADATA")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return name
+
+
 def _with_torch(source: Source) -> list[str]:
     """An extension needs torch, whether or not it says so."""
     if any(requirement_name(text) == "torch" and "extra" not in text for text in source.requires):

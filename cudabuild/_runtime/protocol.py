@@ -166,16 +166,13 @@ class NinjaPlan(Record):
 
 
 class HookSettings(Record):
-    """What the hook is told, in HOOK_VARIABLE. It is of one of three kinds."""
+    """What the hook is told, in HOOK_VARIABLE. It is of one of two kinds."""
 
     session: str = ""  # for an installer: the folder of the parent's socket
 
     python: str = ""  # for one package's build: the prefix of the Python that this is meant for
     overlay: str = ""  # the folder of its build requirements
     isolate: bool = False  # it sees no other package
-
-    relaunch: Sequence[str] = ()  # for conda: what to put in front of a command
-    relaunch_on: Sequence[str] = ()  # that has these words
 
 
 class HookMessage(Record):
@@ -186,6 +183,57 @@ class HookMessage(Record):
 
 class Refusal(Record):
     cause: str
+
+
+class PipStarted(HookMessage):
+    """How pip has read its options, variables and files. It is answered by PipInstructions."""
+
+    can_adapt: bool  # false for a pip whose internals are not those that we know
+    isolates: bool
+    uses_cache: bool
+    built_anew: Sequence[str]  # names, or :all:
+    constraint_files: Sequence[str]  # for build requirements
+
+
+class PipInstructions(Record):
+    adapt: bool = False
+    leave_all_to_hook: bool = False  # switch off isolation and the cache, for every package
+
+
+class ExamineSource(HookMessage):
+    """pip is about to build this. It is answered by SourceKind."""
+
+    name: str  # empty if pip does not know it yet
+
+
+class SourceKind(Record):
+    is_ours: bool  # its wheel depends on the toolchain
+    needs_hook: bool
+    unisolate: bool
+
+
+class ExamineWheel(HookMessage):
+    """This is in pip's cache. It is answered by WheelKind."""
+
+    wheel: str
+    archive: str  # its sdist, if that is a local file
+
+
+class WheelKind(Record):
+    is_ordinary: bool
+
+
+class EnterBackend(HookMessage):
+    """The installer has started a back end's process. It is answered by BackendRole."""
+
+    environ: dict[str, str]
+    search_path: Sequence[str]
+
+
+class BackendRole(Record):
+    is_proxied: bool  # if not, the hook does nothing more
+    hides_hook: bool = False  # from the processes that the back end starts
+    config: Mapping[str, str] = _EMPTY  # config settings to add
 
 
 class CanAnswer(HookMessage):

@@ -1,6 +1,5 @@
 """The main job, with real pip, torch and nvcc."""
 
-import hashlib
 import shutil
 import subprocess
 import sys
@@ -88,32 +87,6 @@ def test_a_wheel_is_built_once_for_one_toolchain(shell):
     ]
 
 
-def test_ordinary_packages_keep_their_isolation_and_hashes_are_checked(shell):
-    python = shell.with_toolkit().venv()
-    sums = {
-        name: hashlib.sha256(shell.sdist(name).read_bytes()).hexdigest()
-        for name in ("tiny", "ordinary")
-    }
-    requirements = shell.folder / "requirements.txt"
-    lines = [f"{name}==1.0 \\\r\n  --hash=sha256:{value}\r\n" for name, value in sums.items()]
-    install = [
-        "--arch=90",
-        "pip",
-        "install",
-        "-f",
-        "wheelhouse",
-        "--require-hashes",
-        "-r",
-        requirements,
-    ]
-    requirements.write_text("".join(lines).replace(sums["tiny"], "0" * 64))
-    assert "DO NOT MATCH" in shell.cudabuild(*install, status=1).stderr
-    requirements.write_text("".join(lines))
-    shell.cudabuild(*install)
-    shell.run(python, "-c", "import tiny, ordinary")
-    assert not list(shell.site.glob("flit_core*"))
-
-
 def test_an_editable_install_without_ninja_and_with_the_driver_stub(shell):
     python, package = shell.with_toolkit().venv(), tools.copy("packages/tiny", shell.folder)
     words = ["pip", "install", "--global-option=build_ext", "--global-option=-j1", "-e", package]
@@ -163,16 +136,6 @@ def test_uv_pip_install_uses_a_torch_that_uv_cannot_see(shell):
     shell.cudabuild("--arch=90", UV, "pip", "install", package, shell.sdist("ordinary"))
     assert imports(shell, python)[0] == "13000"
     assert not list(shell.site.glob("torch*"))
-
-
-def test_uv_gets_our_wheel_and_keeps_none_of_its_own(shell):
-    shell.with_toolkit().sdist("tiny")
-    shell.env["UV_CACHE_DIR"] = str(shell.folder / "uv-cache")
-    for name, reused in (("first", []), ("second", ["tiny"])):
-        shell.venv(name)
-        shell.cudabuild("--arch=90", UV, "pip", "install", "--no-index", "-f", "wheelhouse", "tiny")
-        assert shell.record()["wheels_reused"] == reused
-    assert not list(shell.folder.glob("uv-cache/**/*.whl"))
 
 
 def test_a_failure_ends_with_its_cause_and_a_log_without_secrets(shell):

@@ -30,6 +30,7 @@ def stack(shell):
 
 def test_pip_with_the_old_pip_of_a_new_venv(stack):
     python = stack.venv(torch=False, pip=True)
+    stack.add_torchs_libraries()
     install = ["pip", "install", "--no-compile", "-r", "requirements.txt", "-c", "constraints.txt"]
     assert "1. install the torch" in stack.cudabuild("--dry-run", *install).stdout
     stack.cudabuild(*install)

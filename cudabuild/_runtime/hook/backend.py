@@ -1,8 +1,8 @@
 """Stand in for the build back end (PEP 517), in the process where pip or uv calls it.
 
-The proxy asks cudabuild what this source package gets: its variables, its build requirements,
-isolation or the installed torch, or a wheel that was built before. Any other process only applies
-the search path that its parent was given.
+The back end of an ordinary package is left alone. For a GPU package, the proxy asks cudabuild what
+it gets: its variables, its build requirements, or a wheel that was built before. Any other process
+only applies the search path that its parent was given.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ import sys
 from .. import protocol
 from ..execute import client
 from ..reads import journal
+from . import pip_adapter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
     from typing import Any, TypeVar
 
     from ..rewrite.record import Record
@@ -33,7 +34,25 @@ def start(settings: protocol.HookSettings, words: list[str]) -> None:
         if settings.python == sys.prefix:
             _apply_search_path(settings)
     elif backend := _backend_being_called(words):
-        _BackendProxy(backend, settings.session)
+        entry = protocol.EnterBackend(environ=dict(os.environ), search_path=sys.path)
+        role = _request(settings.session, os.getcwd(), entry, protocol.BackendRole)
+        if role.is_proxied:
+            _BackendProxy(backend, settings.session, role.config)
+        elif role.hides_hook:
+            pip_adapter.hide_hook()
+    else:
+        sys.meta_path.insert(0, pip_adapter.PipWatcher(settings.session))
+
+
+def _request(
+    session: str, folder: str, message: protocol.HookMessage, expected: type[Answer]
+) -> Answer:
+    answer = client.Parent(session).request(message.replace(folder=folder))
+    if not isinstance(answer, expected):
+        cause = answer.cause if isinstance(answer, protocol.Refusal) else "the build was stopped"
+        print(f"cudabuild: {cause}", file=sys.stderr, flush=True)
+        os._exit(1)  # an exception in sitecustomize would not end the process
+    return answer
 
 
 def read_settings() -> protocol.HookSettings:
@@ -45,7 +64,7 @@ def read_settings() -> protocol.HookSettings:
 def _apply_search_path(settings: protocol.HookSettings) -> None:
     import site
 
-    if settings.isolate:
+    if settings.isolate and settings.overlay not in sys.path:
         library = os.path.dirname(os.__file__)
         sys.path[:] = [
             entry
@@ -54,17 +73,19 @@ def _apply_search_path(settings: protocol.HookSettings) -> None:
             and (entry.startswith(library) or entry.endswith((".zip", "lib-dynload")) or not entry)
         ]
     if settings.overlay:
-        sys.path.insert(0, settings.overlay)
+        if settings.overlay not in sys.path:
+            sys.path.insert(0, settings.overlay)
         site.addsitedir(settings.overlay)
 
 
 class _BackendProxy(type(sys)):  # type: ignore[misc]
     """Stands in for the back end's module, and for each package above it."""
 
-    def __init__(self, backend: str, session: str) -> None:
+    def __init__(self, backend: str, session: str, config: Mapping[str, str]) -> None:
         super().__init__("backend")
         self._backend = backend
         self._session = session
+        self._added_config = config
         self._real: Any = None
         self.__path__: list[str] = []
         # pyproject_hooks before 1.1 checks that the back end's file lies in its backend-path.
@@ -78,13 +99,7 @@ class _BackendProxy(type(sys)):  # type: ignore[misc]
         sys.modules.update(dict.fromkeys(self._names, self))
 
     def _request(self, message: protocol.HookMessage, expected: type[Answer]) -> Answer:
-        answer = client.Parent(self._session).request(message.replace(folder=self._source_folder))
-        if not isinstance(answer, expected):
-            cause = (
-                answer.cause if isinstance(answer, protocol.Refusal) else "the build was stopped"
-            )
-            sys.exit(f"cudabuild: {cause}")
-        return answer
+        return _request(self._session, self._source_folder, message, expected)
 
     def __getattr__(self, name: str) -> Any:
         if name in self._backend.replace(":", ".").split("."):
@@ -116,20 +131,24 @@ class _BackendProxy(type(sys)):  # type: ignore[misc]
 
     def _hook(self, name: str) -> Callable[..., Any]:
         def call(*arguments: Any, **keywords: Any) -> Any:
-            if name.startswith("get_requires") or name == "build_sdist":
+            if name.startswith("get_requires"):
                 return getattr(self._load_backend(name), name)(*arguments, **keywords)
+            given = arguments[1] if arguments[1:] else keywords.pop("config_settings", None)
+            config = {**self._added_config, **(given or {})}
             into = os.path.abspath(arguments[0])
-            config = arguments[1] if arguments[1:] else keywords.get("config_settings")
-            question = protocol.AnswerHook(hook=name, into=into, config=config or {})
+            question = protocol.AnswerHook(hook=name, into=into, config=config)
             if answer := self._request(question, protocol.HookResult).name:
                 return answer
+            if self._real is not None:  # these config settings may have brought more requirements
+                _apply_search_path(read_settings())
+                importlib.invalidate_caches()
             backend = self._load_backend(name)
             if not hasattr(backend, name):  # we promised metadata, and only a build can give it
                 self._hook("build_wheel")(into, config)
                 return self._request(question, protocol.HookResult).name
-            made = getattr(backend, name)(*arguments, **keywords)
-            if name.startswith("build_"):
-                self._report_wheel(os.path.join(into, made), config or {})
+            made = getattr(backend, name)(arguments[0], config or given, *arguments[2:], **keywords)
+            if name in ("build_wheel", "build_editable"):
+                self._report_wheel(os.path.join(into, made), config)
             return made
 
         return call
