@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import subprocess
-from pathlib import Path
-
-from .._compile.shim_settings import find_ccache
-from .._core.errors import UserError
-from .._core.storage import read_json
 from .._core.versions import format_size, parse_size
-from .._diagnose.record import build_folders
+from .._diagnose.record import build_folders, read_record
 from .._driver import caches
 from .._driver.survey import Call
-from .._frontends.conda import find_conda, private_create_command
 from .output import print_json
 from .parser import Parsed
 
@@ -20,14 +13,11 @@ from .parser import Parsed
 def main(call: Call, parsed: Parsed) -> int:
     storage, settings = call.storage, call.config.settings
     limit = parse_size(settings.cache_size)
-    if parsed.options.choice == "setup" and not find_ccache(settings, storage, call.environ):
-        _get_ccache(call, storage.state / "ccache")
-    ccache = find_ccache(settings, storage, call.environ)
     if parsed.options.choice == "prune":
-        caches.prune(storage, limit, ccache)
+        caches.prune(storage, limit)
     elif parsed.options.choice == "clear":
         caches.clear(storage)
-    records = [read_json(folder / "record.json") or {} for folder in build_folders(storage)]
+    records = [read_record(folder) for folder in build_folders(storage)]
     hits, misses = (sum(record.get(key, 0) for record in records) for key in ("cached", "compiled"))
     sizes = {name: caches.size_of(storage.cache / part) for name, part in caches.PARTS.items()}
     if parsed.options.format == "json":
@@ -38,7 +28,7 @@ def main(call: Call, parsed: Parsed) -> int:
                 "sizes": sizes,
                 "hits": hits,
                 "misses": misses,
-                "ccache": ccache,
+                "ccache": None,  # release 0.1.0 kept objects with it
             }
         )
         return 0
@@ -48,19 +38,5 @@ def main(call: Call, parsed: Parsed) -> int:
     }
     rows["limit"] = f"{format_size(limit)}, half for objects and half for wheels"
     rows["hits"] = f"{hits} of {hits + misses} compiles in the last {len(records)} builds"
-    rows["ccache"] = str(ccache or "none; `cudabuild cache setup` gets one")
     print("\n".join(f"{name:<9}{text}" for name, text in rows.items()))
     return 0
-
-
-def _get_ccache(call: Call, prefix: Path) -> None:
-    """conda-forge builds ccache; PyPI has only a third party's copy."""
-    conda = find_conda(call.environ)
-    otherwise = (
-        "module load ccache, or get it from https://ccache.dev/download.html "
-        "and set CUDABUILD_CCACHE"
-    )
-    if conda is None:
-        raise UserError("there is no conda, mamba or micromamba to get ccache with", otherwise, 1)
-    if subprocess.call(private_create_command(conda, prefix, "ccache"), env=call.environ, stdout=2):
-        raise UserError(f"{Path(conda).name} could not install ccache", otherwise, 1)

@@ -11,7 +11,6 @@ from .._runtime.protocol import NinjaBuild, NinjaPlan, ShimSettings
 from .._runtime.rewrite import gcc
 from .._runtime.rewrite.inputs import ViewFacts, read_settings, read_view
 from .._runtime.rewrite.unit import Command
-from .merging import merge
 from .precompiling import precompile
 from .tally import Tally
 from .tasks import TaskRunner
@@ -20,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 
 def plan_ninja_build(build: NinjaBuild, tally: Tally) -> NinjaPlan:
-    """Merge and precompile where that pays, and return what is left for ninja."""
+    """Precompile headers where that pays, and choose ninja's number of jobs."""
     view = read_view(build.view)
     settings = ShimSettings.parse(read_settings(build.environ))
     jobs = settings.ninja_jobs if _is_all_admitted(build, view) else 0
@@ -28,27 +27,23 @@ def plan_ninja_build(build: NinjaBuild, tally: Tally) -> NinjaPlan:
         edge for edge in build.edges if not os.path.exists(os.path.join(build.folder, edge.output))
     ]
     tally.add_planned(len(pending))
-    units, environ = [], build.environ
+    commands, environ = [], build.environ
     for edge in pending:
         command = _rewrite_host_compile(edge.command, view, settings, build.environ)
         if command is None:
             continue
         tally.add_changes(command.changes)
-        unit = command.unit
-        if unit and unit.self_contained and not unit.source.endswith(".c"):
-            units.append(unit)
+        if command.unit and not command.unit.source.endswith(".c"):
+            commands.append(command)
             environ = command.environ  # the same for all of them
-    if not is_running(build.process):  # in a container, say, where its paths mean other files
-        _log.debug("ninja in %s is out of sight; its files are compiled singly", build.folder)
-        units = []
 
-    runner = TaskRunner(build, environ)
-    built = merge(units, settings.merge, settings.jobs, runner, tally)
     headers = {}
-    if settings.scratch and view.compiler_family == "gcc":
-        single = [unit for unit in units if unit.output not in built]
-        headers = precompile(single, settings.scratch, settings.jobs, runner, tally)
-    return NinjaPlan(built=sorted(built), headers=headers, jobs=jobs)
+    if not is_running(build.process):  # in a container, say, where its paths mean other files
+        _log.debug("ninja in %s is out of sight; no header is precompiled", build.folder)
+    elif settings.scratch and view.compiler_family == "gcc":
+        runner = TaskRunner(build, environ)
+        headers = precompile(commands, settings.scratch, settings.jobs, runner, tally)
+    return NinjaPlan(built=[], headers=headers, jobs=jobs)
 
 
 def _is_all_admitted(build: NinjaBuild, view: ViewFacts) -> bool:

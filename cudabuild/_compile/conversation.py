@@ -12,6 +12,7 @@ from .._runtime import protocol
 from .._runtime.rewrite.record import Record
 from . import legacy
 from .admission import Admission, Ticket
+from .outer_room import OuterRoom
 from .tally import Tally
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Conversation:
         console: Console,
         stated_memory_gib: Callable[[str], int],
         handle_hook: Callable[[protocol.HookMessage], Record],
+        outer: OuterRoom,
     ) -> None:
         self._admission = admission
         self._tally = tally
@@ -38,6 +40,7 @@ class Conversation:
         self._console = console
         self._stated_memory_gib = stated_memory_gib
         self._handle_hook = handle_hook
+        self._outer = outer
         self._ticket: Ticket | None = None
 
     def answer(self, line: bytes) -> bytes:
@@ -49,6 +52,7 @@ class Conversation:
     def close(self) -> None:
         if self._ticket:
             self._admission.release(self._ticket)
+        self._outer.close()
 
     def _handle(self, message: Record) -> Record:
         ticket = self._ticket
@@ -61,7 +65,7 @@ class Conversation:
         elif isinstance(message, protocol.Admit):
             unit = message.unit
             self._ticket = ticket or Ticket(unit, self._stated_memory_gib(unit.package))
-            return self._admission.admit(self._ticket)
+            return self._outer.admit(message, self._admission.admit(self._ticket))
         elif isinstance(message, protocol.RemoteCompile) and ticket and ticket.node:
             return self._workers[ticket.node.name].compile(message)
         elif isinstance(message, protocol.Finished) and ticket:
@@ -77,6 +81,7 @@ class Conversation:
         return protocol.Acknowledged()
 
     def _finish(self, ticket: Ticket, report: protocol.Finished) -> protocol.Verdict:
+        self._outer.finish(report)
         retry = self._admission.finish(ticket, report)
         if report.status == 0:
             self._tally.add_unit(ticket.unit, is_cached=False)

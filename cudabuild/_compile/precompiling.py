@@ -1,4 +1,8 @@
-"""Precompile torch's headers for files that begin with them, so that the object stays the same."""
+"""Precompile torch's headers for the files that seem to begin with them.
+
+This only guesses where that pays. The shim proves for each file that the meaning stays the same:
+see `_runtime/execute/precompiled.py`.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,10 @@ import os
 import re
 import tempfile
 
+from .._runtime.execute import gcc_options
+from .._runtime.execute.line import NotRepeatable
 from .._runtime.rewrite.changes import Change
-from .._runtime.rewrite.unit import Unit
+from .._runtime.rewrite.unit import Command, Unit
 from .tally import Tally
 from .tasks import TaskRunner, group_by_flags, with_source
 
@@ -25,17 +31,18 @@ _MAX_DEPTH = 8
 
 
 def precompile(
-    units: list[Unit], scratch: str, jobs: int, runner: TaskRunner, tally: Tally
+    commands: list[Command], scratch: str, jobs: int, runner: TaskRunner, tally: Tally
 ) -> dict[str, str]:
     """Make the headers that pay, and return for each source that gains the one to put before it."""
     enough = _LEAST_FILES_PER_JOB * jobs + 1
     headers = {}
-    plain = [unit for unit in units if not unit.debug and "-include" not in unit.flags]
+    argvs = {command.unit.output: command.argv for command in commands if command.unit}
+    plain = [command.unit for command in commands if command.unit and _may_gain(command.unit)]
     for group in group_by_flags(plain):
         if len(group) < enough:
             continue
         for opening, members in _group_by_opening(group, runner.folder).items():
-            uncached = runner.find_uncached(members) if len(members) >= enough else []
+            uncached = runner.find_uncached(members, argvs) if len(members) >= enough else []
             if len(uncached) < enough:
                 continue
             tally.add_planned(1)
@@ -45,6 +52,18 @@ def precompile(
                 change = Change(kind="precompiled", subject=opening[-1], files=len(uncached))
                 tally.add_changes([change])
     return headers
+
+
+def _may_gain(unit: Unit) -> bool:
+    """Debug information would name the header, and gcc takes it only before any other."""
+    levels = [flag for flag in unit.flags if flag.startswith("-g")]
+    if levels and levels[-1] != "-g0":
+        return False
+    try:
+        return not gcc_options.read_command(unit.flags, unit.source).forced_headers
+    except (NotRepeatable, OSError) as error:
+        _log.debug("%s gets no precompiled header: %s", unit.source, error)
+        return False
 
 
 def _group_by_opening(units: list[Unit], cwd: str) -> dict[tuple[str, ...], list[Unit]]:
@@ -104,7 +123,5 @@ def _make_header(
     except OSError as error:
         _log.debug("cannot write a header to precompile: %s", error)
         return None
-    unit = with_source(model, header, header + ".gch").replace(self_contained=False)
-    # gcc keeps the header's dependencies in it only when it is asked to list them.
-    options = ["-x", "c++-header", "-MD", "-MF", header + ".d"]
-    return header if runner.compile(unit, options) else None
+    unit = with_source(model, header, header + ".gch")
+    return header if runner.compile(unit, ["-x", "c++-header"]) else None

@@ -17,6 +17,7 @@ from .._runtime.protocol import HookMessage, ShimSettings
 from .._runtime.rewrite.record import Record
 from .admission import Admission
 from .conversation import Conversation
+from .outer_room import OuterRoom
 from .progress import Monitor
 from .server import Server
 from .tally import Tally
@@ -62,6 +63,7 @@ class CompileService:
             options.admit_by_memory,
             options.may_use_threads,
         )
+        self.outer_session = ""  # of the cudabuild above this one, which admits our compiles too
         self._folder = folder
         self._options = options
         self._console = console
@@ -70,7 +72,13 @@ class CompileService:
 
         def start_conversation() -> Conversation:
             return Conversation(
-                self.admission, self.tally, self._workers, console, stated_memory_gib, handle_hook
+                self.admission,
+                self.tally,
+                self._workers,
+                console,
+                stated_memory_gib,
+                handle_hook,
+                OuterRoom(self.outer_session),
             )
 
         self._cleanup.callback(Server(folder, start_conversation).close)

@@ -18,6 +18,7 @@ class Tally:
     compiled: int = 0
     wheels_reused: list[str] = field(default_factory=list)
     nvcc_calls: int = 0
+    torch_units: int = 0
     changes: Counter[Change] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)  # by package
     native: set[str] = field(default_factory=set)  # packages with -march=native
@@ -41,6 +42,8 @@ class Tally:
             else:
                 self.compiled += 1
             self.units[unit.package] += 1
+            if unit.torch:
+                self.torch_units += 1
             if unit.native:
                 self.native.add(unit.package)
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import logging
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._core.own_files import helper_command
 from .._runtime import protocol
 from .._runtime.execute.process import is_running
 from .._runtime.protocol import CompileTask, LookupResult, LookupTask, NinjaBuild, TaskResult
-from .._runtime.rewrite.programs import compiler_environment
 from .._runtime.rewrite.record import Record
 from .._runtime.rewrite.unit import Unit
 
@@ -30,12 +29,12 @@ class TaskRunner:
         """Return the absolute path of a name in the build's command lines."""
         return os.path.abspath(os.path.join(self.folder, name))
 
-    def compile(self, unit: Unit, options: Sequence[str] = ()) -> bool:
-        """Compile through the cache and admission, and return whether that succeeded."""
+    def compile(self, unit: Unit, options: Sequence[str]) -> bool:
+        """Compile once admitted, and return whether that succeeded."""
         task = CompileTask(
             view=self._build.view,
             unit=unit,
-            argv=_command_line(unit, options),
+            argv=[unit.tools[0], *options, *unit.flags, "-o", unit.output],
             process=self._build.process,
             niceness=self._build.niceness,
         )
@@ -46,20 +45,10 @@ class TaskRunner:
             _log.debug("%s failed, status %d: %s", unit.source, result.status, result.diagnostics)
         return result.status == 0
 
-    def compile_at_once(self, unit: Unit, options: Sequence[str]) -> None:
-        """Compile something too small for the cache or admission. Raises OSError."""
-        done = subprocess.run(
-            _command_line(unit, options),
-            cwd=self.folder,
-            env=compiler_environment(self._environ),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if done.returncode != 0:
-            raise OSError(f"cannot compile {unit.source}: {os.fsdecode(done.stderr)}")
-
-    def find_uncached(self, units: list[Unit]) -> list[Unit]:
-        result = self._run(LookupTask(view=self._build.view, units=units))
+    def find_uncached(self, units: list[Unit], argvs: Mapping[str, list[str]]) -> list[Unit]:
+        """`argvs` has each output's whole command."""
+        whole = [unit.replace(flags=argvs[unit.output][1:]) for unit in units]
+        result = self._run(LookupTask(view=self._build.view, units=whole))
         cached = result.cached if isinstance(result, LookupResult) else ()
         return [unit for unit in units if unit.output not in cached]
 
@@ -79,10 +68,6 @@ class TaskRunner:
         except protocol.ProtocolError:
             _log.debug("a task ended, status %d: %s", done.returncode, os.fsdecode(done.stderr))
             return None
-
-
-def _command_line(unit: Unit, options: Sequence[str]) -> list[str]:
-    return [unit.tools[0], *options, *unit.flags, "-o", unit.output]
 
 
 def group_by_flags(units: list[Unit]) -> list[list[Unit]]:

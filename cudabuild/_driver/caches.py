@@ -9,11 +9,12 @@ import shutil
 import time
 from pathlib import Path
 
-from .._compile.shim_settings import OBJECTS_FOLDER
+from .._compile.object_cache import OBJECTS_FOLDER
+from .._core.errors import UserError
 from .._core.log import logging_errors
-from .._core.process import run_and_capture
 from .._core.storage import Storage
 from .._package import wheel_cache
+from .._runtime.execute import store
 
 _log = logging.getLogger(__name__)
 PARTS = {"objects": OBJECTS_FOLDER, "wheels": wheel_cache.FOLDER, "jit": "jit"}
@@ -47,20 +48,24 @@ def prune_wheels(storage: Storage, limit: int) -> None:
                 folder.parent.rmdir()
 
 
-def prune(storage: Storage, limit: int, ccache: Path | None) -> None:
+def prune(storage: Storage, limit: int) -> None:
     """Half of the limit is for wheels, and half for objects."""
     prune_wheels(storage, limit // 2)
     for folder in (f for part in ("jit", "jobs", "tmp") for f in (storage.cache / part).glob("*")):
         if _last_use(folder, "*/*") < time.time() - _UNUSED_DAYS * 86400:
             shutil.rmtree(folder, ignore_errors=True)
     objects = storage.cache / OBJECTS_FOLDER
-    if ccache and objects.is_dir():
-        settings = {"CCACHE_DIR": str(objects), "CCACHE_MAXSIZE": f"{max(1, limit >> 11)}Ki"}
-        run_and_capture([ccache, "--cleanup"], settings, timeout=600)
-    if size_of(objects) > limit // 2:
-        shutil.rmtree(objects, ignore_errors=True)
+    for path in objects.glob("*"):
+        if path.name != store.FORMAT_FOLDER:  # ccache's, which no longer serves
+            shutil.rmtree(path, ignore_errors=True)
+    with logging_errors(_log, f"trimming {objects}", OSError):
+        store.trim(str(objects), limit // 2)
 
 
 def clear(storage: Storage) -> None:
     for name in (*PARTS.values(), "facts-v1"):
-        shutil.rmtree(storage.cache / name, ignore_errors=True)
+        folder = storage.cache / name
+        shutil.rmtree(folder, ignore_errors=True)
+        if size_of(folder):
+            fix = "let running builds end, and make sure that you may write there"
+            raise UserError(f"cannot remove {folder}", fix, 1)

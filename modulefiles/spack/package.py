@@ -12,12 +12,10 @@ class Cudabuild(Package):
 
     # Link dependencies stay installed, but are not put on the user's PATH.
     depends_on("python@3.9:", type=("build", "link"))
-    depends_on("ccache", type=("build", "link"))
 
     def install(self, spec, prefix):
         private = prefix.private
         mkdirp(private)
-        symlink(spec["ccache"].prefix, os.path.join(private, "ccache"))
         install = Executable("modulefiles/install")
         install.add_default_env("PYTHON", spec["python"].command.path)
         install(private)

@@ -11,17 +11,24 @@ from ..rewrite.inputs import ViewFacts
 from ..rewrite.programs import compiler_environment
 from ..rewrite.unit import Unit
 from . import depfile
+from .cache_key import make_key
 from .client import Parent
-from .process import Outcome, run_and_capture
-from .store import CacheEntry
+from .compiler_facts import find_facts
+from .line import NotRepeatable
+from .object_cache import ObjectCache
+from .process import AnonymousFile, Outcome, run_and_capture
+from .repeatable import Repeatable, check_outputs, read_line
+from .roots import Roots
+from .store import Store
 
+_READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE, whose import would cost every compile
 _OUT_OF_MEMORY = (
     rb"(?im)Killed signal terminated|internal compiler error: Killed|died due to signal 9|^Killed\b"
     rb"|unable to execute command: Killed|virtual memory exhausted|: out of memory"
     rb"|Catastrophic error: out of memory|LLVM ERROR: out of memory"
 )
 _KILLED_STATUS = 137
-_SKIPS_SYSTEM_HEADERS = ("-MMD", "--generate-nonsystem-dependencies-with-compile")
+_ROOM_WITHOUT_CACHE = 1 << 24  # for what the compilers say of themselves, in the session's folder
 _MAX_ATTEMPTS = 6  # the parent stops the retries sooner; this bounds them whatever it says
 
 
@@ -35,86 +42,147 @@ class Compiler:
         self._settings = settings
         self._environ = environ
         self._parent = parent
+        self._store = _open_store(settings, parent)
 
     def run(self, unit: Unit, argv: list[str]) -> Outcome:
         """Make the unit's object. A full or damaged cache costs speed, never the build."""
-        outcome = None
-        if self._is_cacheable(unit):
-            try:
-                with self._open_entry(unit) as entry:
-                    diagnostics = entry.fetch()
-                    if diagnostics is not None:
-                        self._parent.request(CacheHit(unit=self._summarise(unit)))
-                        outcome = Outcome(0, diagnostics)
-                    else:
-                        listing = unit.depfile or os.path.join(entry.folder, "real.d")
-                        argv_with_listing, environ = self._list_all_headers(unit, argv, listing)
-                        outcome = self._run_admitted(unit, argv_with_listing, environ, listing)
-                        if outcome.status == 0:
-                            self._store(entry, unit, listing, outcome)
-            except (OSError, KeyError) as error:
-                self._report_cache_fault(unit, error)
-        return outcome or self._run_admitted(unit, argv, self._environ, unit.depfile)
+        outcome, files = self._fetch_or_compile(unit, argv)
+        scratch = self._settings.scratch
+        is_our_header = bool(scratch) and unit.source.startswith(scratch + "/")
+        if outcome.status == 0 and _READS_VARIABLE in self._environ and not is_our_header:
+            from ..reads.compilers import note_unit
 
-    def is_cached(self, unit: Unit) -> bool:
-        if not self._is_cacheable(unit):
-            return False
+            note_unit(unit, files, self._environ)
+        return outcome
+
+    def is_cached(self, unit: Unit, argv: list[str]) -> bool:
         try:
-            with self._open_entry(unit) as entry:
-                return entry.find() is not None
-        except (OSError, KeyError) as error:
-            self._report_cache_fault(unit, error)
+            cache = self._open_cache(self._examine(unit, argv))
+            return cache is not None and cache.has_object()
+        except (NotRepeatable, OSError) as error:
+            self._report(unit, error)
             return False
 
-    def _is_cacheable(self, unit: Unit) -> bool:
-        return self._settings.ccache is not None and unit.self_contained
+    def _fetch_or_compile(self, unit: Unit, argv: list[str]) -> tuple[Outcome, list[str] | None]:
+        """Return the outcome, and all files that the compile read if they are known."""
+        began = time.monotonic_ns()
+        try:
+            check_outputs(unit)
+            job = self._examine(unit, argv)
+            cache = self._open_cache(job)
+        except (NotRepeatable, OSError) as error:
+            self._report(unit, error)
+            return self._run_admitted(unit, argv, is_portable=False), None
+        try:
+            hit = cache.fetch() if cache else None
+        except (NotRepeatable, OSError, KeyError) as error:
+            self._report(unit, error)
+            hit = None
+        if hit:
+            self._parent.request(CacheHit(unit=self._summarise(unit)))
+            return hit
 
-    def _open_entry(self, unit: Unit) -> CacheEntry:
-        report = self._parent.report_fault
-        return CacheEntry(unit, self._view, self._settings, self._environ, report)
+        wants_inputs = cache is not None or _READS_VARIABLE in self._environ
+        outcome, listed = self._compile_with_header(job, argv) or self._compile(
+            job, argv, wants_inputs
+        )
+        if outcome.status != 0 or not wants_inputs:
+            return outcome, None
+        return outcome, self._keep(job, cache, outcome, listed, began)
 
-    def _report_cache_fault(self, unit: Unit, error: Exception) -> None:
-        cause = f"{type(error).__name__}: {error}"
-        self._parent.report_fault(f"the object cache failed for {unit.source}: {cause}")
+    def _examine(self, unit: Unit, argv: list[str]) -> Repeatable:
+        line = read_line(unit, argv, self._view, self._environ)
+        facts = find_facts(unit, line, self._environ, self._store, self._parent.report_fault)
+        return Repeatable(unit=unit, line=line, compiler=facts)
 
-    def _store(self, entry: CacheEntry, unit: Unit, listing: str, outcome: Outcome) -> None:
-        listed = depfile.read(listing)
-        # A precompiled header is gone after this build; the headers in it are listed too.
-        scratch = self._settings.scratch or entry.folder
-        files = [name for name in listed if not name.startswith(scratch + "/")]
-        if files != listed:
-            depfile.write_for_unit(unit, files)
-        entry.store(files, outcome.stdout + outcome.stderr)
+    def _open_cache(self, job: Repeatable) -> ObjectCache | None:
+        settings, environ = self._settings, self._environ
+        if not settings.objects or not self._store:
+            return None
+        roots = Roots.of_this_compile(settings.roots, self._view.folder)
+        identities = [*self._view.identity, settings.torch if job.unit.uses_torch else ""]
+        key = make_key(job.unit, job.line, job.compiler, roots, environ, identities)
+        return ObjectCache(self._store, key, job, roots, environ, bool(settings.wheel_site))
 
-    def _list_all_headers(
-        self, unit: Unit, argv: list[str], listing: str
-    ) -> tuple[list[str], dict[str, str]]:
-        """Make the command list every header that it reads, also those under -isystem."""
-        argv = ["-MD" if word in _SKIPS_SYSTEM_HEADERS else word for word in argv]
-        added = [] if unit.depfile else ["-MD", "-MF", listing]
-        if not unit.is_cuda:
-            if self._view.compiler_family == "gcc":
-                added.append("-fpch-deps")
-            return argv + added, self._environ
-        if added and len(listing.split()) > 1:  # the variable knows no quoting
-            return argv + added, self._environ
-        if not added and "-MD" not in argv:  # -MMD may stand in an options file or a variable
-            added = ["-MD"]
-        appended = " ".join([self._environ.get("NVCC_APPEND_FLAGS", ""), *added])
-        return argv, {**self._environ, "NVCC_APPEND_FLAGS": appended}
+    def _report(self, unit: Unit, error: Exception) -> None:
+        if isinstance(error, NotRepeatable):
+            self._parent.report_fault(f"{unit.source} is not cached: {error}")
+        else:
+            cause = f"{type(error).__name__}: {error}"
+            self._parent.report_fault(f"the object cache failed for {unit.source}: {cause}")
+
+    def _compile(
+        self, job: Repeatable, argv: list[str], wants_list: bool
+    ) -> tuple[Outcome, list[str] | None]:
+        """Also return the list of all headers, if the compile could write it on the side."""
+        unit = job.unit
+        with AnonymousFile() as own_listing:
+            listing = unit.depfile
+            if wants_list and not listing:
+                listing = own_listing.path
+                argv = [*argv, "-MD", "-MF", listing]
+            outcome = self._run_admitted(unit, argv, not job.line.is_native, listing)
+            is_listed = wants_list and not job.line.skips_system_headers
+            if outcome.status == 0 and is_listed and os.path.exists(listing):
+                return outcome, depfile.read(listing, job.compiler.family)
+        return outcome, None
+
+    def _compile_with_header(
+        self, job: Repeatable, argv: list[str]
+    ) -> tuple[Outcome, list[str] | None] | None:
+        """Compile with the precompiled header. None if there is none, or it makes a difference."""
+        unit = job.unit
+        header = self._settings.pch.get(os.path.abspath(unit.source))
+        if not header:
+            return None
+        from .precompiled import check_meaning
+
+        try:
+            listed, dependencies = check_meaning(job, header, self._environ)
+            outcome = self._run_admitted(unit, [*argv, "-include", header], is_portable=False)
+            if outcome.status != 0:  # the header may be to blame: gcc forgets some pragmas in it
+                raise NotRepeatable("the compile failed with it")
+            if unit.depfile:
+                with open(unit.depfile, "wb") as file:
+                    file.write(dependencies)
+        except (NotRepeatable, OSError) as error:
+            self._parent.report_fault(f"{unit.source} gets no precompiled header: {error}")
+            return None
+        return outcome, listed
+
+    def _keep(
+        self,
+        job: Repeatable,
+        cache: ObjectCache | None,
+        outcome: Outcome,
+        listed: list[str] | None,
+        began: int,
+    ) -> list[str] | None:
+        """Cache what was compiled from `began` on, and return its inputs if they are all known."""
+        from .inputs import Inputs
+
+        unit, files = job.unit, None
+        try:
+            # By the clock that stamps the files, which on a file server is not ours.
+            started = os.stat(unit.output).st_ctime_ns - (outcome.ended - began)
+            listed = listed or job.list_headers(self._environ)
+            inputs = Inputs(listed, job.search_path(self._environ), job.line, unit.is_cuda, started)
+            files = list(inputs.texts)
+            if cache:
+                cache.add(outcome, listed, inputs)
+        except (NotRepeatable, OSError) as error:
+            self._report(unit, error)
+        return files
 
     def _run_admitted(
-        self, unit: Unit, argv: list[str], environ: dict[str, str], listing: str
+        self, unit: Unit, argv: list[str], is_portable: bool, listing: str = ""
     ) -> Outcome:
         """Run the compiler when the parent has room for it, and again if the parent says so."""
-        environ = compiler_environment(environ)
-        header = self._settings.pch.get(os.path.abspath(unit.source))
-        if header:
-            argv = [*argv, "-include", header]
+        environ = compiler_environment(self._environ)
         for _ in range(_MAX_ATTEMPTS):
-            grant = self._parent.request(Admit(unit=self._summarise(unit)))
+            grant = self._parent.request(Admit(unit=self._summarise(unit, is_portable)))
             if not isinstance(grant, Grant):
-                return run_and_capture(argv, environ)
+                return run_and_capture(argv, environ, as_shown=True)
             command = _limit_threads(argv, grant.threads) if grant.threads < unit.threads else argv
             started = time.monotonic()
             if grant.node:
@@ -122,7 +190,7 @@ class Compiler:
 
                 outcome = compile_remotely(self._parent, unit, command, environ, listing)
             else:
-                outcome = run_and_capture(command, environ)
+                outcome = run_and_capture(command, environ, as_shown=True)
             finished = Finished(
                 status=outcome.status,
                 killed=_ran_out_of_memory(outcome),
@@ -134,17 +202,25 @@ class Compiler:
                 break
         return outcome
 
-    def _summarise(self, unit: Unit) -> UnitSummary:
-        is_native = unit.is_native
+    def _summarise(self, unit: Unit, is_portable: bool = False) -> UnitSummary:
         return UnitSummary(
             package=self._settings.package,
             file=os.path.relpath(unit.source, self._settings.roots.get("src", "/")),
             cuda=unit.is_cuda,
             torch=unit.uses_torch,
             threads=unit.threads,
-            native=is_native,
-            portable=unit.self_contained and not is_native,
+            native=unit.is_native,
+            portable=is_portable,
         )
+
+
+def _open_store(settings: ShimSettings, parent: Parent) -> Store | None:
+    cache = settings.objects
+    if cache:
+        return Store(cache.dir, cache.shared, cache.limit, parent.report_fault)
+    if settings.session:
+        return Store(settings.session, (), _ROOM_WITHOUT_CACHE, parent.report_fault)
+    return None
 
 
 def _ran_out_of_memory(outcome: Outcome) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 
 from ..rewrite.programs import NOT_FOUND, replace_process
 
@@ -24,28 +25,84 @@ class Outcome:
         self.stderr = stderr
         self.stdout = stdout
         self.peak = peak  # resident bytes of the largest process
+        self.saw_terminal = False  # its stderr was one
+        self.ended = time.monotonic_ns()
 
 
-def run_and_capture(
-    argv: list[str], environ: dict[str, str], cwd: str = ".", timeout: int = 0
-) -> Outcome:
-    """Run a program to its end. As in a shell, signal N gives the status 128 + N."""
-    stdout, stderr = _open_anonymous_file(), _open_anonymous_file()
+class AnonymousFile:
+    """A file that needs no room on a disk, and that our children can open by `path`."""
+
+    def __init__(self) -> None:
+        self.descriptor = _open_anonymous_file()
+        os.set_inheritable(self.descriptor, True)
+        self.path = f"/proc/self/fd/{self.descriptor}"
+
+    def __enter__(self) -> AnonymousFile:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        os.close(self.descriptor)
+
+    def read(self) -> bytes:
+        return _read_and_close(os.dup(self.descriptor))
+
+
+def run_and_capture(argv: list[str], environ: dict[str, str], as_shown: bool = False) -> Outcome:
+    """Run a program to its end. As in a shell, signal N gives the status 128 + N.
+
+    With `as_shown`, its stderr is a terminal if ours is, so that it chooses the same colours.
+    """
+    terminal = _open_terminal() if as_shown and os.isatty(2) else None
+    stdout = _open_anonymous_file()
+    stderr = terminal[1] if terminal else _open_anonymous_file()
     child = os.fork()
     if child == 0:
         try:
             os.dup2(stdout, 1)
             os.dup2(stderr, 2)
-            os.chdir(cwd)
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(timeout)
             replace_process(argv, environ)
         finally:
             os._exit(NOT_FOUND)
+    shown = _read_terminal(*terminal) if terminal else b""
     _, wait_status, usage = os.wait4(child, 0)
     code = os.waitstatus_to_exitcode(wait_status)
     status = code if code >= 0 else 128 - code
-    return Outcome(status, _read_and_close(stderr), usage.ru_maxrss * 1024, _read_and_close(stdout))
+    said = shown if terminal else _read_and_close(stderr)
+    outcome = Outcome(status, said, usage.ru_maxrss * 1024, _read_and_close(stdout))
+    outcome.saw_terminal = terminal is not None
+    return outcome
+
+
+def terminal_width() -> int:
+    return os.get_terminal_size(2).columns
+
+
+def _open_terminal() -> tuple[int, int] | None:
+    """Return both ends of a terminal of our stderr's size that passes bytes on as they are."""
+    import fcntl
+    import termios
+
+    try:
+        ours, theirs = os.openpty()
+    except OSError:  # none is left, which costs only the colours
+        return None
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(2, termios.TIOCGWINSZ, bytes(8)))
+    modes = termios.tcgetattr(theirs)
+    modes[1] &= ~termios.OPOST
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    return ours, theirs
+
+
+def _read_terminal(ours: int, theirs: int) -> bytes:
+    os.close(theirs)
+    parts = []
+    try:
+        while part := os.read(ours, 1 << 16):
+            parts.append(part)
+    except OSError:  # how Linux says that the other end is closed
+        pass
+    os.close(ours)
+    return b"".join(parts)
 
 
 def _open_anonymous_file() -> int:

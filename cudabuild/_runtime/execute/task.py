@@ -21,7 +21,11 @@ def main() -> int:
     compiler = Compiler(read_view(task.view), settings, environ, Parent(settings.session))
     answer: LookupResult | TaskResult
     if isinstance(task, LookupTask):
-        cached = [unit.output for unit in task.units if compiler.is_cached(unit)]
+        cached = [
+            unit.output
+            for unit in task.units  # whose flags are here all words of the command
+            if compiler.is_cached(unit, [unit.tools[0], *unit.flags])
+        ]
         answer = LookupResult(cached=cached)
     else:
         os.nice(max(0, task.niceness - os.nice(0)))

@@ -19,7 +19,11 @@ from ..protocol import REFUSED, Acknowledged, RemoteCompile, RemoteResult, Worke
 from ..rewrite.record import Record
 from ..rewrite.unit import Unit
 from .client import Parent
-from .process import Outcome, kill_descendants
+from .process import AnonymousFile, Outcome, kill_descendants
+from .store import write_atomically
+
+_DEPFILE_OPTIONS = ("-MF", "--dependency-output")
+_OUTPUT_OPTIONS = ("-o", "--output-file", *_DEPFILE_OPTIONS)
 
 
 def compile_remotely(
@@ -27,7 +31,7 @@ def compile_remotely(
 ) -> Outcome:
     """In the shim: have the node that was granted run `argv`, and write the files that it made."""
     job = RemoteCompile(
-        argv=argv,
+        argv=_name_outputs(unit, argv, listing),
         env=environ,
         cwd=os.getcwd(),
         source=os.path.abspath(unit.source),
@@ -37,10 +41,26 @@ def compile_remotely(
     result = parent.request(job)
     if not isinstance(result, RemoteResult):
         return Outcome(REFUSED, b"the node was lost")
-    for name, content in zip(job.outputs, result.files):
-        with open(name, "wb") as file:
-            file.write(base64.b64decode(content))
-    return Outcome(result.status, base64.b64decode(result.output), result.peak)
+    if result.files:
+        try:
+            for name, content in zip(job.outputs[1:], result.files[1:]):
+                with open(name, "wb") as file:
+                    file.write(base64.b64decode(content))
+            write_atomically(unit.output, base64.b64decode(result.files[0]))
+        except OSError as error:  # a compile on this node will say so in its own words
+            return Outcome(REFUSED, os.fsencode(f"{error}\n"))
+    stderr, stdout = base64.b64decode(result.output), base64.b64decode(result.stdout)
+    return Outcome(result.status, stderr, result.peak, stdout)
+
+
+def _name_outputs(unit: Unit, argv: list[str], listing: str) -> list[str]:
+    """Spell out what the compiler derives from the object's name, which the worker changes."""
+    added = []
+    if listing and not any(word.startswith(_DEPFILE_OPTIONS) for word in argv):
+        added += ["-MF", listing]
+    if listing and not unit.is_cuda and not any(word.startswith(("-MT", "-MQ")) for word in argv):
+        added += ["-MQ", unit.output]
+    return [*argv, *added]
 
 
 def main() -> int:
@@ -77,11 +97,14 @@ def _compile(job: RemoteCompile) -> RemoteResult:
     output, *listings = job.outputs
     with tempfile.TemporaryDirectory(prefix="cudabuild-", dir=_local_scratch()) as folder:
         local = {name: os.path.join(folder, str(n)) for n, name in enumerate(job.outputs)}
-        argv = [local.get(word, word) for word in job.argv]
+        argv = [
+            local.get(word, word) if option in _OUTPUT_OPTIONS else word
+            for option, word in zip(["", *job.argv], job.argv)
+        ]
         if local[output] not in argv:
             raise OSError("the output is not named by a word of its own")
         environ = {**job.env, "TMPDIR": folder}
-        if listings and "NVCC_APPEND_FLAGS" in environ:
+        if listings and "NVCC_APPEND_FLAGS" in environ:  # where the shim of 0.1.0 names it
             appended = environ["NVCC_APPEND_FLAGS"]
             environ["NVCC_APPEND_FLAGS"] = appended.replace(listings[0], local[listings[0]])
         outcome = _run_compiler(argv, environ, job.cwd)
@@ -94,6 +117,7 @@ def _compile(job: RemoteCompile) -> RemoteResult:
     return RemoteResult(
         status=outcome.status,
         output=_to_base64(outcome.stderr),
+        stdout=_to_base64(outcome.stdout),
         files=[_to_base64(content) for content in files],
         peak=outcome.peak,
     )
@@ -101,19 +125,18 @@ def _compile(job: RemoteCompile) -> RemoteResult:
 
 def _run_compiler(argv: list[str], environ: dict[str, str], cwd: str) -> Outcome:
     """Like run_and_capture, whose bare fork is not safe among threads."""
-    child = subprocess.Popen(
-        argv,
-        cwd=cwd,
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    assert child.stdout is not None
-    output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = abs(os.waitstatus_to_exitcode(status))
-    return Outcome(child.returncode, output, usage.ru_maxrss * 1024)
+    with AnonymousFile() as stdout, AnonymousFile() as stderr:
+        child = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout.descriptor,
+            stderr=stderr.descriptor,
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = abs(os.waitstatus_to_exitcode(status))
+        return Outcome(child.returncode, stderr.read(), usage.ru_maxrss * 1024, stdout.read())
 
 
 def _local_scratch() -> str:
