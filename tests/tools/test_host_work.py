@@ -1,7 +1,5 @@
 """Precompiled headers."""
 
-import json
-
 import pytest
 
 from cudabuild._compile.precompiling import opening_includes
@@ -39,7 +37,7 @@ def test_a_precompiled_header_changes_no_object_and_no_depfile(shell):
 
     def build(*options):
         script = 'rm -f f?.o*; sed "s#CXX#$CXX#" rules >build.ninja; ninja'
-        said = shell.cudabuild("--jobs=1", "--debug", *options, "sh", "-c", script).stderr
+        said = shell.cudabuild("--jobs=1", "-vv", *options, "sh", "-c", script).stderr
         return [path.read_bytes() for path in sorted(shell.folder.glob("f?.o*"))], said
 
     plain, _ = build("--no-pch", "--no-object-cache")
@@ -57,8 +55,8 @@ def test_the_merging_of_the_first_release_is_accepted_and_not_done(shell):
     recipe = 'name = "many"\nneeds = []\n[merge]\nfiles = "src/*.cpp"\ndigests = []\n'
     write(shell.folder / "home/.config/cudabuild/recipes/many.toml", recipe)
     for switch in ("--merge", "--no-merge"):
-        plan = json.loads(shell.cudabuild(switch, "--dry-run", "--format=json", "make").stdout)
-        assert plan["levers"]["merge"] is False
+        done = shell.cudabuild(switch, "--dry-run", "make")
+        assert "merge off" in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(
