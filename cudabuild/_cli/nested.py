@@ -10,9 +10,10 @@ from pathlib import Path
 
 from .._core import undo
 from .._core.errors import UserError
+from .._core.masking import Masker
 from .._core.nesting import Outer
 from .._core.process import Environ
-from .._frontends.dispatch import builds_packages, is_uv_backend
+from .._frontends.dispatch import builds_packages, is_uv_backend, parse_command
 from .._runtime.hook.handover import LEAVE, STOP, TAKE
 
 
@@ -21,10 +22,16 @@ def main(argv: Sequence[str]) -> int:
     try:
         if is_uv_backend(argv):
             return _answer_uv_backend(argv, environ, Path.cwd())
-        return TAKE if builds_packages(argv, environ, Path.cwd()) else LEAVE
+        if builds_packages(argv, environ, Path.cwd()):
+            return TAKE
+        for note in parse_command(argv, environ, Path.cwd()).notes:
+            print(f"cudabuild: {Masker(environ).text(note)}", file=sys.stderr)
+        return LEAVE
     except (UserError, OSError) as error:  # the tool has its own words for a bad command
         cause = error.cause if isinstance(error, UserError) else error
-        print(f"cudabuild: this runs unchanged: {cause}", file=sys.stderr)
+        print(
+            f"cudabuild: this runs unchanged: {Masker(environ).text(str(cause))}", file=sys.stderr
+        )
         return LEAVE
 
 
@@ -49,7 +56,7 @@ def _answer_uv_backend(argv: Sequence[str], environ: Environ, cwd: Path) -> int:
         return TAKE
     if not uv.frontend.request.installs:
         return LEAVE
-    again = shlex.join([*outer.typed, *uv.frontend.argv])
+    again = Masker(environ).text(shlex.join([*outer.typed, *uv.frontend.argv]))
     print(
         "cudabuild: error [hook-not-called]: this extension must be built against the torch that "
         "it will run with, and uv was started without cudabuild, which installs that first\n"

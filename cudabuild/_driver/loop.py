@@ -19,7 +19,7 @@ from .._core.finding import errors
 from .._frontends.named_files import named_files
 from .._frontends.protocol import Action
 from .._package.install_lock import Turn, describe_request, take_turn
-from . import before_command, command, conclusion
+from . import before_command, command, conclusion, hook_check
 from .build import Build
 from .launch import launch
 from .nesting import make_nesting_folders
@@ -44,6 +44,7 @@ def run_build(plan: Plan) -> int:
         else:
             make_nesting_folders(call.storage.state)
             with contextlib.closing(Session(plan)) as session:
+                session.compiles.outer_session = call.for_nested.session
                 build = Build(session)
                 status, plan = _run_recorded(build), build.plan
             if turn and status == 0:
@@ -107,6 +108,7 @@ def _stages(build: Build) -> Iterator[Callable[[Build], Outcome]]:
     yield before_command.install_torch
     yield before_command.fetch_toolkit
     yield command.run_command
+    yield hook_check.require_hook
     if build.call.request.builds_for_python or build.built:
         from . import after_command  # late: the command need not wait for all that this imports
 

@@ -22,13 +22,13 @@ _DEEPEST = 12  # whatever starts itself again and again then does so without us
 # -p: bash then reads no BASH_ENV, and passes exported functions on, which dash would drop.
 _UV_SHIM = """#!/bin/bash -p
 set -f; IFS=:
-for folder in $PATH; do
-  uv=${{folder:-.}}/uv
-  [[ $folder != */{shims} && -f $uv && -x $uv && ! $uv -ef $0 ]] || continue
-  if [[ ${watch} && :$*: =~ :({verbs}): ]] && {question} "$uv" "$@" </dev/null; then
-    exec {cudabuild} run -- "$uv" "$@"
+for _uv in $PATH; do
+  _uv=${{_uv:-.}}/uv
+  [[ $_uv != */{shims}/uv && -f $_uv && -x $_uv && ! $_uv -ef $0 ]] || continue
+  if [[ ${watch} && :$*: =~ :({verbs}): ]] && {question} "$_uv" "$@" </dev/null; then
+    exec {cudabuild} run -- "$_uv" "$@"
   fi
-  exec "$uv" "$@"
+  exec "$_uv" "$@"
 done
 echo "uv: command not found" >&2
 exit 127

@@ -199,7 +199,6 @@ def _shim_settings(survey: Survey, jobs: Jobs) -> ShimSettings:
         jobs=jobs.slots,
         package=subjects[0].name if len(subjects) == 1 else "",
         objects=object_cache_settings(call.settings, call.storage, environ),
-        ccache=shim_settings.cache_settings(call.settings, call.storage, environ),
     )
 
 

@@ -231,7 +231,11 @@ def _with_findings(found: Survey, torch_is_settled: bool) -> Survey:
         findings = [finding for finding in findings if finding.code not in undecided]
     if call.request.activity is Activity.NATIVE and _prepares_its_own_build(call.frontend):
         undecided = (*_TORCH_MAY_MEND, *_ABOUT_THE_PRESENT_TORCH)
-        findings = [f._replace(severity=WARNING) for f in findings if f.code not in undecided]
+        findings = [
+            finding if finding.code == "login-node" else finding._replace(severity=WARNING)
+            for finding in findings
+            if finding.code not in undecided
+        ]
     if call.request.activity is Activity.PROGRAM and not call.settings.auto_modules:
         findings = [f._replace(severity=WARNING) for f in findings if f.code != "no-toolkit"]
     return found._replace(findings=findings)

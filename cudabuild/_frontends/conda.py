@@ -13,8 +13,6 @@ from .protocol import Action, CommandFacts, Frontend, Step
 from .request import Activity, Request
 
 PROGRAMS = ("conda", "mamba", "micromamba")
-# conda runs this in the environment that it has just made, which only then can be surveyed.
-PIP_SECTION_WORDS = ("-m", "pip", "install")
 _CHANNEL = "conda-forge"
 
 

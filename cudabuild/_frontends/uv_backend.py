@@ -23,7 +23,7 @@ from . import uv_lock
 from .dispatch import builds_packages, parse_command
 from .installer import Installer
 from .protocol import Action, CommandFacts, Frontend, Step
-from .uv_common import find_workspace
+from .uv_settings import find_workspace
 
 _log = logging.getLogger(__name__)
 

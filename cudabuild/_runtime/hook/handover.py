@@ -95,7 +95,9 @@ def is_taken(argv: Sequence[str]) -> bool:
     if status == STOP:
         print(said, file=sys.stderr, flush=True)
         os._exit(1)  # `site` would make a fatal error of SystemExit
-    if status not in (TAKE, LEAVE):
+    if status == LEAVE and said.startswith("cudabuild:"):
+        print(said, file=sys.stderr)
+    elif status not in (TAKE, LEAVE):
         cause = said.rpartition("\n")[2]
         print(f"cudabuild: cannot start here, so this runs without it: {cause}", file=sys.stderr)
     return status == TAKE

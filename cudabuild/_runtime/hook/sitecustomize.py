@@ -94,14 +94,15 @@ def _watch_for_installers():
         sys.meta_path.insert(0, _PipWatcher())
 
 
-def _start_hook():
-    # type: () -> None
-    backend = _import_runtime("hook.backend")
-    settings, words = backend.read_settings(), _command_line()
-    if getattr(settings, "relaunch", None) and words[1:4] == ["-m", "pip", "install"]:
-        os.execv(settings.relaunch[0], settings.relaunch + [sys.executable] + words[1:])  # noqa: RUF005
-    backend.start(settings, words)
-    if _READS_VARIABLE in os.environ:
+def _start_hook(watches_now):
+    # type: (bool) -> None
+    if _HOOK_VARIABLE in os.environ:
+        backend = _import_runtime("hook.backend")
+        backend.start(backend.read_settings(), _command_line())
+    # Only now, since cudabuild's own installs for a package get what the hook has sent it.
+    if _OUTER_VARIABLE in os.environ and not watches_now:
+        _watch_for_installers()
+    if _HOOK_VARIABLE in os.environ and _READS_VARIABLE in os.environ:
         _import_runtime("reads.python").watch()
 
 
@@ -109,16 +110,17 @@ def _start():
     # type: () -> None
     _leave_search_path()
     can_run_hook = sys.version_info >= (3, 8) and bool(getattr(sys, "argv", None))
-    if can_run_hook and _OUTER_VARIABLE in os.environ:
+    watches_now = _WATCH_VARIABLE in os.environ
+    if can_run_hook and watches_now:
         _cache_own_bytecode()
-        _watch_for_installers()
+        _watch_for_installers()  # first, so that the user's sitecustomize does not run twice
     this_module = sys.modules.pop("sitecustomize")  # Python 2 empties one that nobody holds
     try:
         # If the user has none, `site` takes this ImportError as it would without us.
         __import__("sitecustomize")
     finally:
-        if can_run_hook and _HOOK_VARIABLE in os.environ:
-            _start_hook()
+        if can_run_hook:
+            _start_hook(watches_now)
         del this_module
 
 
