@@ -1,0 +1,1 @@
+"""Suites that compare a command behind cudabuild with the plain command. See README.md."""
