@@ -22,6 +22,7 @@ class Case(NamedTuple):
     variant: str = ""
     installs: tuple = (Install(),)
     torch: bool = True  # the venv has torch and the shell a toolkit, as on a cluster
+    only: str = ""  # the one installer for a case that compiles for long
 
     @property
     def package(self):
@@ -94,7 +95,14 @@ CASES = (
         _once(config_settings=("pure-python=true",)),
     ),
     Case("meson-python", "meson-python==0.18.0", ""),
-    Case("meson-python", "cysignals==1.12.4", "cysignals.signals"),
+    Case(
+        "meson-python",
+        "cysignals==1.12.4",
+        "cysignals.signals",
+        "config-settings",
+        _once(config_settings=("setup-args=-Doptimization=0",)),
+        only="pip",
+    ),
     Case("scikit-build-core", "pybind11==3.0.1", "pybind11"),
     Case(
         "scikit-build-core",
@@ -109,6 +117,7 @@ CASES = (
         "cydifflib._initialize",
         "build-type",
         _once(variables=("SKBUILD_CMAKE_BUILD_TYPE=Debug",)),
+        only="uv",
     ),
     Case("hatchling", "colorama==0.4.6", "colorama"),
     Case("hatchling", "iniconfig==2.0.0", "iniconfig"),
