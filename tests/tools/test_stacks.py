@@ -74,6 +74,7 @@ def test_uv_add_sync_and_run(stack):
         shutil.rmtree(project / ".venv")
         stack.cudabuild(UV, *words, cwd=project)
         stack.run(project / ".venv/bin/python", "-c", "import tiny, ordinary")
+    assert stack.run(UV, "run", "python", "-c", "import tiny", cwd=project).stderr == ""
     assert files == {name: (project / name).read_text() for name in files}
 
 
