@@ -211,7 +211,10 @@ class Session:
             self.compiles.start_worker(step.node, step.argv, step.environ, step.cores, step.memory)
 
     def environment(self) -> dict[str, str]:
-        env, inputs = self.plan.environment(self._shim), self.plan.inputs
+        shim, inputs = self._shim, self.plan.inputs
+        if inputs.request.activity is Activity.PACKAGES:
+            shim = shim.replace(interpreter_cflags=[])  # an ordinary package keeps its -g
+        env = self.plan.environment(shim)
         if self.compiles.has_workers and "CMAKE_BUILD_PARALLEL_LEVEL" not in inputs.environ:
             env["CMAKE_BUILD_PARALLEL_LEVEL"] = str(self._shim.jobs)
         if self._shared or (self.folder.parent != Path("/tmp") and not env.get("TMPDIR")):

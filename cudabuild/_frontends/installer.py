@@ -122,10 +122,11 @@ class Installer(ABC):
         beside_target: bool = False,
         with_dependencies: bool = True,
         build: Request | None = None,
+        tree: Path | None = None,
     ) -> None:
         """Install into a private folder. `beside_target`: it will see the target's packages.
 
-        `build`: these are build requirements, under that request's constraints.
+        `build`: these are the build requirements of `tree`, under that request's settings.
         """
         environ = private_install_environment(environ)
         options = [*self._index_options.words, *self._options.only(*self._passed_on).words]
@@ -140,9 +141,17 @@ class Installer(ABC):
         if beside_target:
             notes = folder.with_name(f"{folder.name}-torch.txt")
             options, requirements = self._leave_to_target(options, requirements, notes, environ)
+        if requirements and build and tree:
+            requirements = self._with_sources(requirements, build, tree, folder)
         if requirements:
             command = [*self._private_install(), "--target", str(folder), "--upgrade", *options]
             _run_install(command, requirements, environ)
+
+    def _with_sources(
+        self, requirements: Sequence[str], request: Request, tree: Path, folder: Path
+    ) -> Sequence[str]:
+        """Give the arguments that take these from where the installer would for this tree."""
+        return requirements
 
     def install_fix(self, *requirements: str, index_url: str = "", reinstall: str = "") -> Fix:
         """Give the command for the user. `reinstall` names a package to replace in any case."""
@@ -231,6 +240,22 @@ class Uv(Installer):
     ) -> tuple[list[str], Sequence[str]]:
         notes.write_text(f"{NO_TORCH}\n")
         return [*options, f"--override={notes}"], requirements
+
+    def _with_sources(
+        self, requirements: Sequence[str], request: Request, tree: Path, folder: Path
+    ) -> Sequence[str]:
+        from .installer_cache import is_from_index
+        from .uv_settings import find_workspace
+        from .uv_sources import write_project
+
+        if request.source_projects is None:
+            return requirements
+        # uv ignores the sources of an index's sdist, and the project's are for what that adds.
+        projects = [] if is_from_index(tree) else [tree, find_workspace(tree)]
+        if request.extra_build_requirements:
+            projects += request.source_projects
+        file = write_project(requirements, projects, folder.with_name(f"{folder.name}-project"))
+        return ["-r", str(file)] if file else requirements
 
     def _printed_install(self, reinstall: str) -> list[str]:
         place = self._options.only(*_WHERE_TO_INSTALL).words

@@ -31,6 +31,11 @@ def is_unpacked_by_installer(folder: Path) -> bool:
     return re.search(_UNPACKED, str(folder)) is not None
 
 
+def is_from_index(folder: Path) -> bool:
+    """Tell whether uv unpacked this from an index's sdist."""
+    return re.search(r"/sdists-v\d+/(pypi|index)/", str(folder)) is not None
+
+
 def is_isolated_environment(path: str) -> bool:
     """Tell whether a path lies in an environment that pip or uv has made for one build."""
     return re.search(r"/builds-v\d+/\.tmp|/pip-build-env-", path) is not None

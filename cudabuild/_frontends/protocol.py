@@ -88,6 +88,7 @@ class Frontend(Protocol):
     implied_variables: Mapping[str, str] = MappingProxyType({})  # for options that were taken out
     needs_network: bool = False
     can_prefetch: bool = False
+    lines_for_job: tuple[str, ...] = ()  # once it has built an extension
     adapts_in_process: bool = False  # the hook runs in the installer itself
     error_start: re.Pattern[bytes] | None = None  # of a failure that other isolation may mend
 

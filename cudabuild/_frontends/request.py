@@ -53,6 +53,7 @@ class Request(NamedTuple):
     uses_cache: bool = True
     built_anew: frozenset[str] = frozenset()  # names, or ALL_PACKAGES: no cached wheel is for them
     build_constraints: tuple[str, ...] = ()  # requirements
+    source_projects: tuple[Path, ...] | None = None  # whose [tool.uv.sources] apply, if any do
     remote_constraints: tuple[str, ...] = ()  # addresses of further ones
     extension_config: Mapping[str, str] = MappingProxyType({})  # in place of pip's legacy options
     unisolated: frozenset[str] = frozenset()  # names, or ALL_PACKAGES

@@ -60,10 +60,12 @@ class UvCommand(Frontend):
         anew += settings.strings("reinstall-package")
         if options.has("--refresh", "--force-reinstall") or settings.value("reinstall"):
             anew.append(ALL_PACKAGES)
+        workspaces = (settings.workspace,) if settings.workspace else ()
         extra = settings.extra_build_requirements()
         request = request._replace(
             unisolated=frozenset(map(canonical_name, unisolated)),
             extra_build_requirements={canonical_name(n): tuple(extra[n]) for n in extra},
+            source_projects=None if self._is_set("no-sources", environ) else workspaces,
             uses_cache=not (options.has("--no-cache-dir") or self._is_set("no-cache", environ)),
             built_anew=frozenset(map(canonical_name, anew)),
         )

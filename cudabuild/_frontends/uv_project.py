@@ -31,6 +31,7 @@ _SHAPES_THE_LOCK = """
 
 class UvProjectCommand(UvCommand):
     needs_network = True
+    lines_for_job = ("export UV_NO_SYNC=1  # or `uv run` may build an extension without torch",)
 
     def __init__(
         self,

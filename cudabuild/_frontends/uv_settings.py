@@ -41,15 +41,19 @@ def _read(path: Path) -> Table:
         return {}
 
 
-def _table(value: object) -> Table:
+def as_table(value: object) -> Table:
     return value if isinstance(value, dict) else {}
 
 
 def tool_table(folder: Path) -> Table | None:
     """Give [tool.uv] of the folder's pyproject.toml, if it has one."""
     path = folder / "pyproject.toml"
-    tools = _table(_read(path).get("tool")) if "uv" in read_start(path) else {}
-    return _table(tools["uv"]) if "uv" in tools else None
+    tools = as_table(_read(path).get("tool")) if "uv" in read_start(path) else {}
+    return as_table(tools["uv"]) if "uv" in tools else None
+
+
+def project_name(folder: Path) -> str:
+    return str(as_table(_read(folder / "pyproject.toml").get("project")).get("name", ""))
 
 
 def _tables(options: Options, environ: Environ, cwd: Path) -> Iterator[Table]:
@@ -78,7 +82,7 @@ class UvSettings:
         """`for_pip`: the command is one of `uv pip`, which reads a table of its own too."""
         self._tables = list(_tables(options, environ, cwd))
         if for_pip:
-            self._tables[:0] = [_table(table.get("pip")) for table in self._tables]
+            self._tables[:0] = [as_table(table.get("pip")) for table in self._tables]
         project = find_project(options, environ, cwd)
         self.workspace = find_workspace(project) if project else None
         self._of_project = (self.workspace and tool_table(self.workspace)) or {}
@@ -97,7 +101,7 @@ class UvSettings:
     def extra_build_requirements(self) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
         for table in [*self._tables, self._of_project]:
-            for name, items in _table(table.get("extra-build-dependencies")).items():
+            for name, items in as_table(table.get("extra-build-dependencies")).items():
                 found.setdefault(name, _requirements(items))
         return found
 

@@ -145,7 +145,12 @@ class BuildEnvironment:
             shutil.rmtree(self._folder)
             self._folder.mkdir()
             self._installer.install_into(
-                self._folder, wanted, self._env, beside_target=beside, build=self._request
+                self._folder,
+                wanted,
+                self._env,
+                beside_target=beside,
+                build=self._request,
+                tree=self._source.folder,
             )
 
     def _constrained(self, wanted: list[str]) -> list[str]:

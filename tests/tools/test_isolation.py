@@ -179,9 +179,11 @@ def test_a_uv_projects_settings_hold_and_plain_uv_run_changes_nothing(place):
         find-links = ["links"]
         build-constraint-dependencies = ["dep<2"]
         config-settings-package = {ext = {second = "1"}}
-        extra-build-dependencies = {common = ["second"]}
+        extra-build-dependencies = {common = ["second"], ext = ["third"]}
+        sources = {third = {path = "third-1-py3-none-any.whl"}}
         extra-build-variables = {ext = {WHICH = "%s"}}
     """
+    wheel(place.folder, "third", "1")
     place.env["UV_PROJECT_ENVIRONMENT"] = place.env["VIRTUAL_ENV"]
     for which in ("one", "two"):
         tools.write(place.folder / "pyproject.toml", project % which)

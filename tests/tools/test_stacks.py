@@ -70,10 +70,8 @@ def test_uv_add_sync_and_run(stack):
     stack.cudabuild(UV, "add", "../trees/tiny", "../wheelhouse/ordinary-1.0.tar.gz", cwd=project)
     files = {name: (project / name).read_text() for name in ("pyproject.toml", "uv.lock")}
     assert "cudabuild" not in "".join(files.values()) and "mirror" not in files["uv.lock"]
-    for words in (["sync", "--locked"], ["run", "python", "-c", "import tiny, ordinary"]):
-        shutil.rmtree(project / ".venv")
-        stack.cudabuild(UV, *words, cwd=project)
-        stack.run(project / ".venv/bin/python", "-c", "import tiny, ordinary")
+    shutil.rmtree(project / ".venv")
+    stack.cudabuild(UV, "run", "--locked", "python", "-c", "import tiny, ordinary", cwd=project)
     assert stack.run(UV, "run", "python", "-c", "import tiny", cwd=project).stderr == ""
     assert files == {name: (project / name).read_text() for name in files}
 

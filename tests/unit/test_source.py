@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cudabuild._frontends.dispatch import parse_command
 from cudabuild._package.source import read_source
 
 SETUP_CFG = "[metadata]\nname = My_Kernels\ndescription = 100% caf\u00e9\nversion = {}\n"
@@ -36,6 +37,32 @@ def test_pkg_info(tmp_path, newline, encoding):
 def test_a_broken_setup_cfg_is_left_for_setuptools_to_judge(tmp_path):
     (tmp_path / "setup.cfg").write_text("name = no section\n")
     assert read_source(tmp_path).name == ""
+
+
+@pytest.mark.parametrize(
+    ("handler", "uses_torch"),
+    [("torch = None", False), ("raise SystemExit('no torch')", True), ("pass\nExtension()", True)],
+)
+def test_an_import_of_torch_that_is_only_tried(tmp_path, handler, uses_torch):
+    (tmp_path / "setup.py").write_text(f"try:\n  import torch\nexcept ImportError:\n  {handler}\n")
+    assert read_source(tmp_path).uses_torch == uses_torch
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[tool.uvicorn]\n[broken",
+        "tool = {uv = 1}",
+        "[tool.uv]\nno-build-isolation-package = 1\nextra-build-dependencies = {a = [{}], b = 2}",
+        "[tool.uv]\npip = []\nworkspace = 1\nbuild-constraint-dependencies = 'a'",
+        "project = 1\nbuild-system = []",
+    ],
+)
+@pytest.mark.parametrize("command", ["uv sync", "uv pip install .", "uv build"])
+def test_odd_settings_are_left_for_uv_to_judge(tmp_path, text, command):
+    (tmp_path / "pyproject.toml").write_text(text)
+    request = parse_command(command.split(), {"HOME": str(tmp_path)}, tmp_path).request
+    assert not (request.unisolated or request.build_constraints or read_source(tmp_path).uses_torch)
 
 
 def test_the_first_of_two_names_counts(tmp_path):
