@@ -84,6 +84,27 @@ def overhead(options: argparse.Namespace) -> dict:
     return {name: statistics.median(values) for name, values in times.items()}
 
 
+def small_files(options: argparse.Namespace, count: int = 100) -> dict:
+    """The CPU time for each small C file under make, in ms, with and without a depfile."""
+    tree = options.work / "small"
+    shutil.rmtree(tree, ignore_errors=True)
+    tree.mkdir()
+    for number in range(count):
+        text = f'#include <stdio.h>\nint f{number}(void) {{ return puts("{number}"); }}\n'
+        (tree / f"f{number}.c").write_text(text)
+    (tree / "Makefile").write_text("all: $(patsubst %.c,%.o,$(wildcard *.c))\n")
+    env, results = own_environment(options, "small-cache"), {}
+    for flags in ("-O2", "-O2 -MMD"):
+        shutil.rmtree(options.work / "small-cache/objects", ignore_errors=True)
+        make = ["make", "-B", "-j2", "-C", tree, f"CFLAGS={flags}"]
+        start = timed(cudabuild("make", "-n", "-C", tree), env, options.work / "small.log")["cpu"]
+        for name in ("plain", "cold", "warm"):
+            command, own = (make, 0) if name == "plain" else (cudabuild(*make), start)
+            seconds = timed(command, env, options.work / "small.log")["cpu"] - own
+            results[f"{flags}, {name}"] = round(1000 * seconds / count)
+    return results
+
+
 def deepspeed(options: argparse.Namespace, name: str) -> list:
     sdist = fetch_sdist("deepspeed", PACKAGES["deepspeed"].version, options.work / "sdists")
     shutil.rmtree(options.work / name, ignore_errors=True)
@@ -178,7 +199,7 @@ def remote(options: argparse.Namespace) -> dict:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (latency, overhead, memory_cap, one_file, remote)}
+    cases = {case.__name__: case for case in (latency, overhead, small_files, memory_cap, one_file, remote)}
     parser = argument_parser(__doc__, "levers")
     parser.add_argument("--cases", nargs="*", choices=list(cases), default=list(cases))
     options = parser.parse_args()

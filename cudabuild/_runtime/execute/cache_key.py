@@ -30,6 +30,7 @@ def make_key(
 ) -> str:
     """Return the unit's key. `identities` are those of the toolchain, and of torch if it counts."""
     names_output = bool(unit.depfile) or line.is_relocatable
+    warns_of_folders = any("missing-include-dirs" in name + value for name, value in line.options)
     facts = {
         "version": _VERSION,
         "source": digest_bytes(read_regular_file(unit.source)),
@@ -43,6 +44,7 @@ def make_key(
         "search": [
             list(map(roots.stable, split_search_path(environ, name))) for name in SEARCH_VARIABLES
         ],
+        "existing": list(map(os.path.isdir, line.folders)) if warns_of_folders else None,
         "folders": list(map(roots.stable, compiler.folders)),
         "programs": [(roots.stable(path), identify_program(path)) for path in compiler.programs],
         "identities": list(map(roots.stable, identities)),

@@ -32,8 +32,7 @@ def _group_by_subfolder(names: Iterable[str]) -> dict[str, set[str]]:
     groups: dict[str, set[str]] = {}
     for name in names:
         subfolder, slash, base = name.rpartition("/")
-        group = groups.setdefault(subfolder + slash, set())
-        group.update((base, base + ".gch", base + ".pch"))
+        groups.setdefault(subfolder + slash, set()).add(base)
     return groups
 
 
@@ -42,23 +41,32 @@ class _Listings:
 
     def __init__(self) -> None:
         self._known: dict[str, frozenset[str]] = {}
+        self._precompiled: dict[str, list[str]] = {}
 
     def find(self, folder: str, groups: Mapping[str, set[str]]) -> Iterator[tuple[str, str]]:
         for subfolder, bases in groups.items():
             top = subfolder.partition("/")[0]
             if top in ("", ".", "..") or top in self._list(os.path.join(folder, "")):
                 parent = os.path.join(folder, subfolder)
-                for base in sorted(bases & self._list(parent)):
+                found = bases & self._list(parent)
+                found.update(name for name in self._precompiled[parent] if name[:-4] in bases)
+                for base in sorted(found):
                     yield subfolder + base, parent + base
 
     def _list(self, folder: str) -> frozenset[str]:
         if folder not in self._known:
-            try:
-                self._known[folder] = frozenset(os.listdir(folder))
-            except (FileNotFoundError, NotADirectoryError):
-                self._known[folder] = frozenset()
-            except PermissionError:
-                if os.access(folder, os.X_OK):  # the compiler can open what we cannot list
-                    raise
-                self._known[folder] = frozenset()
+            names = _list_folder(folder)
+            self._known[folder] = frozenset(names)
+            self._precompiled[folder] = [n for n in names if n.endswith(PRECOMPILED_ENDINGS)]
         return self._known[folder]
+
+
+def _list_folder(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError:
+        if os.access(folder, os.X_OK):  # the compiler can open what we cannot list
+            raise
+        return []

@@ -88,8 +88,7 @@ class Inputs:
         if lookups.computing:
             starts = {os.path.dirname(path) for path in lookups.computing & self.texts.keys()}
             computed = lookups.in_macros | set(_possible_names(self.texts, self._folders, starts))
-            for folder in starts:
-                beside[folder] |= computed
+            self._folders += sorted(starts.difference(self._folders))
         self._names = sorted({*lookups.names, *forced, *computed})
         self._names_beside = {folder: sorted(names) for folder, names in beside.items() if names}
 

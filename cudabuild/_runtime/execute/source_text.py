@@ -20,7 +20,7 @@ _HEADER = rb'("[^"\n]+"|<[^>\n]+>)'
 _INCLUDE = re.compile(rb"#%b(?:include_next|include|import)\b%b%b?" % (_GAP, _GAP, _HEADER))
 _OPERAND = re.compile(rb"%b\(%b(?:%b|(\w+)%b\))?" % (_GAP, _GAP, _HEADER, _GAP))
 _DEFINITION = re.compile(rb"\s*#\s*define\s+(\w+)(\([^)]*\))?")
-_MACRO_FOR_HEADER = re.compile(rb'define[ \t]+\w+[ \t]+["<]([\w./+-]+)[">]')
+_MACRO_FOR_HEADER = re.compile(rb'define[ \t]+\w+[ \t]+["<]([\w./+-]+\.(?:h\w*|cuh|in[cl]))[">]')
 _CLOCKS = re.compile(rb"__(?:DATE|TIME|TIMESTAMP)__")
 _READS_A_FILE = re.compile(rb"#%b(?:embed\b|pragma[ \t]+GCC[ \t]+(?:dependency|pch_))" % _GAP)
 _ASSEMBLER_INCLUDE = re.compile(rb'\.include(?<![^\s";:(nt]\.include)(?=[\s"\\])(?!\s*=)')
@@ -102,7 +102,7 @@ def _scan_tests_for_headers(texts: Mapping[str, bytes], lookups: Lookups) -> Non
                 elif macro and _passes_on(macro, operand, before):
                     if macro[1] not in tests:
                         tests.append(macro[1])
-                elif operand and before.lstrip().startswith(b"#") and b"//" not in before:
+                elif operand and b"#" in before and b"//" not in before:
                     raise NotRepeatable(f"{path} tests for a header that a macro names")
 
 
