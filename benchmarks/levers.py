@@ -199,7 +199,10 @@ def remote(options: argparse.Namespace) -> dict:
 
 
 def main() -> None:
-    cases = {case.__name__: case for case in (latency, overhead, small_files, memory_cap, one_file, remote)}
+    cases = {
+        case.__name__: case
+        for case in (latency, overhead, small_files, memory_cap, one_file, remote)
+    }
     parser = argument_parser(__doc__, "levers")
     parser.add_argument("--cases", nargs="*", choices=list(cases), default=list(cases))
     options = parser.parse_args()

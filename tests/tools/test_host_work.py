@@ -1,10 +1,15 @@
 """Precompiled headers."""
 
+import os
+import time
+
+import psutil
 import pytest
 
 from cudabuild._compile.precompiling import opening_includes
 
 from support import tools
+from support.shell import CUDABUILD
 from support.tools import write
 
 # A small header of that name: the real one takes minutes.
@@ -49,6 +54,39 @@ def test_a_precompiled_header_changes_no_object_and_no_depfile(shell):
     write(header, HEADER + "struct New;\n")
     build()
     assert shell.record()["cached"] == 0
+
+
+def test_precompiling_ends_with_the_ninja_that_wanted_it(shell):
+    os.mkfifo(shell.folder / "never.h")
+    write(shell.folder / "torch/include/torch/extension.h", "#include <never.h>\n")
+    rules = "\nrule compile\n  command = CXX -I. -Itorch/include -c $in -o $out\n"
+    for n in range(4):
+        write(shell.folder / f"f{n}.cpp", OPENINGS[0])
+        rules += f"build f{n}.o: compile f{n}.cpp\n"
+    write(shell.folder / "rules", rules)
+    script = 'sed "s#CXX#$CXX#" rules >build.ninja; ninja & echo $! >pid; sleep 600'
+    build = shell.start(CUDABUILD, "--jobs=1", "sh", "-c", script)
+    deadline, compilers = time.monotonic() + 60, []
+    try:
+        while not compilers:
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+            compilers = list(filter(is_compiler, psutil.Process(build.pid).children(True)))
+        assert any(word.endswith("precompiled.h") for word in compilers[0].cmdline())
+        psutil.Process(int((shell.folder / "pid").read_text())).kill()
+        while is_compiler(compilers[0]):
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+    finally:
+        build.terminate()
+        build.communicate()
+
+
+def is_compiler(process):
+    try:
+        return process.name() == "cc1plus" and "-E" not in (process.cmdline() or ["-E"])
+    except psutil.Error:  # it has ended
+        return False
 
 
 def test_the_merging_of_the_first_release_is_accepted_and_not_done(shell):

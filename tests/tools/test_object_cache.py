@@ -139,7 +139,7 @@ def test_a_new_header_misses_wherever_it_is_found(build):
     for case, (files, options, new) in NEW_HEADERS.items():
         build.folder = build.shell.folder / case.replace(" ", "-").replace("'", "")
         build.write({**files, "last/v.h": "#pragma once\nint v = 1;", "last/sub/other.h": ""})
-        line = f"$CC -c a.c {options} -Ilast -MD"
+        line = f"$CC -c a.c {options} -Ilast -MMD"
         assert [build.hits(line, ()), build.hits(line, ())] == [False, True], case
         build.write({new: "int other = 2;"})
         assert not build.hits(line), case
@@ -174,15 +174,13 @@ def test_what_has_unseen_inputs_or_outputs_is_never_cached_and_the_log_says_why(
         ("", "$CC -c a.c -Wa,-adhln=a.lst", "the assembler's -adhln=a.lst is not known"),
         ("", "DEPENDENCIES_OUTPUT=a.d $CC -c a.c", "DEPENDENCIES_OUTPUT is set"),
         ("", "nvcc -c a.c -ccbin wrapper/gcc", "wrapper/gcc is a wrapper"),
-        ("", "gcc a.h && sleep 0.02 && $CC -c a.c", "may have read"),
+        ("", "gcc a.h && sleep 0.02 && $CC -c a.c -MMD", "may have read"),
     ]
     for header, line, reason in cases:
         build.write({"a.h": header})
-        build.run(line)
-        assert reason in build.log.text
-    assert len(list(build.shell.folder.glob("home/.cache/*/objects/v2/*/*"))) == len(
-        list(build.shell.folder.glob("home/.cache/*/objects/v2/*/*.facts"))
-    )
+        assert build.run(line)["stderr"] == "" and reason in build.log.text, line
+    entries = build.shell.folder.glob("home/.cache/cudabuild/objects/v2/*/*")
+    assert {path.suffix for path in entries} == {".facts"}
 
 
 def test_a_header_that_is_edited_during_the_compile_is_not_trusted(build):
@@ -209,6 +207,7 @@ def test_a_hit_elsewhere_leaves_the_compilers_own_depfile_and_warnings(build, co
         '$CXX -c "$PWD/a.cpp" -isystem "$PWD/system" -MD -MP -MF a.d -o "$PWD/a.o"',
         "umask 077; $CXX -c ./a.cpp -isystem system -MMD -MQ 'x$y' -MT z",
     ]
+    assert not build.hits("$CXX -c a.cpp -isystem system -MMD -g")
     assert [build.hits(line) for line in lines] == [False, False]
     build.move_to_a_copy("a folder with #, $ and a name that breaks the lines elsewhere")
     assert [build.hits(line) for line in lines] == [True, True]

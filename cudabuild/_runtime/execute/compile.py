@@ -14,6 +14,7 @@ from . import depfile
 from .cache_key import make_key
 from .client import Parent
 from .compiler_facts import find_facts
+from .header_trace import can_trace, split_trace
 from .line import NotRepeatable
 from .object_cache import ObjectCache
 from .process import AnonymousFile, Outcome, run_and_capture
@@ -115,14 +116,19 @@ class Compiler:
         self, job: Repeatable, argv: list[str], wants_list: bool
     ) -> tuple[Outcome, list[str] | None]:
         """Also return the list of all headers, if the compile could write it on the side."""
-        unit = job.unit
+        unit, line = job.unit, job.line
+        is_gcc = job.compiler.family == "gcc"
+        if wants_list and line.skips_system_headers and is_gcc and can_trace(line):
+            outcome = self._run_admitted(unit, [*argv, "-H"], not line.is_native, unit.depfile)
+            headers, outcome.stderr = split_trace(outcome.stderr)
+            return outcome, [unit.source, *headers]
         with AnonymousFile() as own_listing:
             listing = unit.depfile
             if wants_list and not listing:
                 listing = own_listing.path
                 argv = [*argv, "-MD", "-MF", listing]
-            outcome = self._run_admitted(unit, argv, not job.line.is_native, listing)
-            is_listed = wants_list and not job.line.skips_system_headers
+            outcome = self._run_admitted(unit, argv, not line.is_native, listing)
+            is_listed = wants_list and not line.skips_system_headers
             if outcome.status == 0 and is_listed and os.path.exists(listing):
                 return outcome, depfile.read(listing, job.compiler.family)
         return outcome, None
@@ -166,6 +172,8 @@ class Compiler:
             # By the clock that stamps the files, which on a file server is not ours.
             started = os.stat(unit.output).st_ctime_ns - (outcome.ended - began)
             listed = listed or job.list_headers(self._environ)
+            if job.line.skips_system_headers:  # so that none of these can be missed
+                listed += depfile.read(unit.depfile, job.compiler.family)
             inputs = Inputs(listed, job.search_path(self._environ), job.line, unit.is_cuda, started)
             files = list(inputs.texts)
             if cache:

@@ -38,7 +38,9 @@ def query_host_compiler(program: str, flags: list[str], environ: dict[str, str])
         programs += _parts_of_gcc(said, environ)
     for path in re.findall(r"^Configuration file: (.*)", said, re.M):
         with open(path, encoding="utf-8", errors="surrogateescape") as file:
-            gcc_options.check_options(Line(), shlex.split(file.read(), comments=True))
+            words = shlex.split(file.read(), comments=True)
+        # A leading $ only moves an option to the end of the line.
+        gcc_options.check_options(Line(), [word.removeprefix("$") for word in words])
         programs.append(path)
     return CompilerFacts(
         folders=folders,

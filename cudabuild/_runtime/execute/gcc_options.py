@@ -64,7 +64,7 @@ _FEATURES = frozenset(
     sanitize-trap sanitize-address-use-after-scope
     debug-prefix-map file-prefix-map macro-prefix-map debug-types-section standalone-debug
     limit-debug-info var-tracking var-tracking-assignments eliminate-unused-debug-types
-    record-gcc-switches message-length max-errors error-limit show-column color-diagnostics
+    message-length max-errors error-limit show-column color-diagnostics
     ansi-escape-codes caret-diagnostics diagnostics-color diagnostics-urls diagnostics-show-option
     diagnostics-show-caret diagnostics-show-template-tree diagnostics-plain-output
     concepts-diagnostics-depth""".split()

@@ -57,7 +57,9 @@ class _Listings:
         if folder not in self._known:
             names = _list_folder(folder)
             self._known[folder] = frozenset(names)
-            self._precompiled[folder] = [n for n in names if n.endswith(PRECOMPILED_ENDINGS)]
+            self._precompiled[folder] = []
+            if "ch/" in "/".join([*names, ""]):  # rare, and far quicker to rule out in one piece
+                self._precompiled[folder] = [n for n in names if n.endswith(PRECOMPILED_ENDINGS)]
         return self._known[folder]
 
 
