@@ -109,9 +109,7 @@ class UvCommand(Frontend):
             if not (extension.folder and self.can_name(extension.folder)):
                 return Isolation(is_off=True)
             names[extension.folder] = extension.name
-        shows_errors = len(self.options.only("--quiet")) < 2
-        guards_torch = self.can_guard_torch and shows_errors
-        return Isolation(frozenset(e.name for e in with_torch), False, guards_torch, names)
+        return Isolation(frozenset(e.name for e in with_torch), False, self.can_guard_torch, names)
 
     def can_name(self, folder: Path) -> bool:
         """Tell whether `with_isolation` can give this tree a name on the command line."""
@@ -132,6 +130,8 @@ class UvCommand(Frontend):
 
     def read_isolation_failure(self, errors: str) -> IsolationFailure | None:
         text = " ".join(re.sub(r"\x1b\[[\d;]*m|\u2502", "", errors).split())
+        if len(self.options.only("--quiet")) > 1:  # uv says nothing, so any failure may be one
+            return IsolationFailure("", met_torch_guard=True)
         if _WRONG_NAME.search(text):
             return IsolationFailure("", has_wrong_name=True)
         failure = _NO_BUILD_ENVIRONMENT.search(text)

@@ -159,6 +159,8 @@ def test_uv_isolates_beside_a_nameless_extension_and_fails_as_it_would(place):
     place.cudabuild(*install, "trees/common", "trees/ext")
     seen = [facts(one) for one in take(place, "common", "ext")]
     assert seen == [("2", False, False, False), ("2", True, False, True)]
+    place.cudabuild(*install, "-qq", "ext")
+    assert take(place, "ext")[0]["torch"]
     probe(place, "broken", ["absent"])
     plain = place.run(*install, "broken", "second", status=None)
     ours = place.cudabuild(*install, "broken", "second", status=plain.returncode)
