@@ -20,7 +20,6 @@ from .options import Options
 from .protocol import CommandFacts, Frontend
 from .request import ALL_PACKAGES, Request
 from .uv_settings import UvSettings
-from .uv_settings import find_workspace as find_workspace
 
 if TYPE_CHECKING:
     from .installer_cache import CacheView, Judge

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import shutil
 import tempfile
 import threading
@@ -20,7 +19,7 @@ from .._core.console import Console
 from .._core.errors import UserError
 from .._core.files import Table
 from .._core.finding import Finding, apply_ignores, errors
-from .._core.process import Environ, path_entries
+from .._core.process import Environ
 from .._core.requirements import canonical_name
 from .._frontends.build_constraints import with_build_constraints
 from .._frontends.installer import Installer
@@ -31,7 +30,7 @@ from .._host.installed import list_distributions
 from .._runtime import protocol
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._runtime.rewrite.record import Record
-from . import parts, wheelfile
+from . import backend_variables, parts, wheelfile
 from .build_environment import BuildEnvironment, forced_rebuild, hook_variables
 from .ordinary import Classifier, has_gpu_binary
 from .recipes import Recipe
@@ -43,11 +42,6 @@ from .wheel_reuse import WheelReuse
 
 _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP_THE_INSTALLER = 5
-# What an installer, or we, set in a back end's process to no effect on its wheel.
-_INSTALLERS_OWN = re.compile(
-    r"(PIP|UV|PEP517|_PYPROJECT_HOOKS|_PIP|CUDABUILD)_.*|PYTHON(PATH|IOENCODING|NOUSERSITE)"
-    r"|PATH|VIRTUAL_ENV|TMPDIR|LC_CTYPE|CMAKE_BUILD_PARALLEL_LEVEL|PWD|OLDPWD|SHLVL|_"
-)
 
 
 class PackageBlocked(UserError):
@@ -184,7 +178,9 @@ class HookService:
         isolated = [Path(entry) for entry in process.search_path if is_isolated_environment(entry)]
         known = self.met.get(process.folder)
         if known is None or known.has_installers_isolation != bool(isolated):
-            environ = {**self.inputs.environ, **self._added_variables(process.environ)}
+            environ = backend_variables.as_if_exported(
+                self.inputs.environ, process.environ, self.environment
+            )
             finder = self.classifier.finder._replace(environ=environ)
             subject = finder.of_tree(Path(process.folder))
             self.classifier.note(subject)
@@ -200,19 +196,6 @@ class HookService:
             self.met[process.folder] = known
         config = self.request.extension_config if known.subject.is_ours else {}
         return protocol.BackendRole(is_proxied=True, config=dict(config))
-
-    def _added_variables(self, environ: Environ) -> dict[str, str]:
-        """Give those that the installer has set for one build, as uv's extra-build-variables."""
-        added = {
-            name: value
-            for name, value in environ.items()
-            if value != self.environment.get(name) and not _INSTALLERS_OWN.fullmatch(name)
-        }
-        usual = [*path_entries("PATH", self.environment), f"{environ.get('VIRTUAL_ENV')}/bin"]
-        folders = [entry for entry in path_entries("PATH", environ) if entry not in usual]
-        if folders := [entry for entry in folders if not is_isolated_environment(entry)]:
-            added["PATH"] = ":".join([*folders, *path_entries("PATH", self.inputs.environ)])
-        return added
 
     def _request_for(self, subject: Subject, isolated: list[Path]) -> Request:
         """`isolated`: the folders of the environment that the installer has made for it."""
@@ -260,12 +243,7 @@ class HookService:
         _log.debug("met %s in %s; its wheel's key is %r", subject.name, folder, spec.wheel_key)
         overlay = Path(tempfile.mkdtemp(prefix="requirements-", dir=self.folder))
         reuse = WheelReuse(spec, folder, overlay, inputs, self.cache_folder)
-        # The installer puts its environment's programs first, but the view's shims must be.
-        path = [*path_entries("PATH", self.environment)[:1], *path_entries("PATH", given)]
-        environ = {**self.environment, **self._added_variables(given)}
-        environ["PATH"] = ":".join(dict.fromkeys(path))
-        if is_isolated:
-            environ["PYTHONPATH"] = given.get("PYTHONPATH", "")
+        environ = backend_variables.for_build(given, self.environment, is_isolated)
         return Package(subject, subject.source, spec, reuse, overlay, request, environ, is_isolated)
 
     def _find_wheel(self, package: Package, config: Table | None = None) -> Path | None:

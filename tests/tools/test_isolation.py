@@ -174,21 +174,22 @@ def test_a_uv_projects_settings_hold_and_plain_uv_run_changes_nothing(place):
         name = "p"
         version = "1"
         requires-python = ">=3.9"
-        dependencies = ["common", "ext"]
+        dependencies = ["common", "ext", "second"]
         [tool.uvicorn]
         [tool.uv]
         no-index = true
         find-links = ["links"]
         build-constraint-dependencies = ["dep<2"]
         config-settings-package = {ext = {second = "1"}}
-        extra-build-dependencies = {common = ["second"], ext = ["third"]}
+        extra-build-dependencies = {common = ["second"], ext = ["third", %s]}
         sources = {third = {path = "third-1-py3-none-any.whl"}}
         extra-build-variables = {ext = {WHICH = "%s"}}
     """
     wheel(place.folder, "third", "1")
     place.env["UV_PROJECT_ENVIRONMENT"] = place.env["VIRTUAL_ENV"]
+    matched = '{requirement = "second", match-runtime = true}'
     for which in ("one", "two"):
-        tools.write(place.folder / "pyproject.toml", project % which)
+        tools.write(place.folder / "pyproject.toml", project % (matched, which))
         place.cudabuild(UV, "sync")
         assert json.loads((place.site / "ext.json").read_text())["which"] == which
     assert place.run(UV, "run", "python", "-c", "").stderr == ""
