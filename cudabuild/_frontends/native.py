@@ -30,8 +30,8 @@ _BUILD_WORDS = (
 )
 # A script or makefile with one of these may build with another Python or toolkit than ours.
 _PREPARING_WORDS = (
-    r"(?i)(?<![\w.-])(pip[\d.]*|uv|setup\.py|-m +build|activate|(module|ml|spack) +(load|add|swap))"
-    r"(?![\w-])"
+    r"(?im)(?<![\w.-])(pip[\d.]*|uv|setup\.py|-m +build|activate|pixi"
+    r"|(module|ml|spack) +(load|add|swap))(?![\w-])|^\s*(source|\.) +[^\s=:]"
 )
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _FOLDER_OPTIONS = Grammar(with_value="--directory/-C/-S", switches="")
