@@ -26,7 +26,7 @@ from .settings import FIELDS, Settings, convert
 
 _PREFIX = "CUDABUILD_"
 _NOT_SETTINGS = ("SITE_CONFIG", "SHIM", "SHIM_INSIDE", "SHIM_PRINT", "HOOK", "UNDO")
-_OUR_TABLE = r"""(?m)^[ \t\xa0\[]*"?tool"? *\. *["']?cudabuild["']? *[\].=]"""
+_OUR_TABLE = r"""(?m)(^|[\[\r])\s{0,40}["']?tool["']? *\. *["']?cudabuild["']? *[\].=]"""
 
 
 class Config(NamedTuple):

@@ -66,27 +66,51 @@ def _handling(
             signal.signal(number, old)
 
 
-def _has_signal_from_terminal(number: int) -> bool:
-    """Ctrl-C reaches the whole foreground group, the command included."""
-    for descriptor in (0, 1, 2) if number in (signal.SIGINT, signal.SIGQUIT) else ():
-        with contextlib.suppress(OSError):
+def _is_in_foreground() -> bool:
+    for descriptor in (0, 1, 2):
+        with contextlib.suppress(OSError):  # not our terminal
             return os.tcgetpgrp(descriptor) == os.getpgrp()
     return False
+
+
+class _Keyboard:
+    """Tells Ctrl-C, which has reached the command too, from a `kill -INT` of us alone.
+
+    A Python handler cannot see a signal's sender, so a shell in our group stands witness.
+    """
+
+    def __init__(self) -> None:
+        self._witness: subprocess.Popen[bytes] | None = None
+        if any(map(os.isatty, (0, 1, 2))):
+            argv = ["/bin/sh", "-c", "trap exit INT QUIT; read line"]
+            self._witness = subprocess.Popen(argv, stdin=subprocess.PIPE, env={})
+
+    def has_sent(self, number: int) -> bool:
+        if self._witness and number in (signal.SIGINT, signal.SIGQUIT) and _is_in_foreground():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._witness.wait(_GRACE_SECONDS / 3)
+                return True
+        return False
+
+    def close(self) -> None:
+        if self._witness:
+            self._witness.kill()
+            self._witness.communicate()
 
 
 class _Signals:
     """Passes signals on, and says when the command has had its time to stop."""
 
-    def __init__(self, child: subprocess.Popen[bytes], relay: Relay) -> None:
+    def __init__(self, child: subprocess.Popen[bytes], relay: Relay, keyboard: _Keyboard) -> None:
         self.first_to_stop: int | None = None
-        self._child, self._relay = child, relay
+        self._child, self._relay, self._keyboard = child, relay, keyboard
         self._deadline: float | None = None
 
     def handle(self, number: int, _frame: FrameType | None) -> None:
         if number == signal.SIGWINCH:
             self._relay.resize_terminals()
             return
-        is_from_terminal = _has_signal_from_terminal(number)
+        is_from_terminal = self._keyboard.has_sent(number)
         if not is_from_terminal:
             self._child.send_signal(number)
         if number not in _STOPPING:
@@ -121,14 +145,15 @@ def run(
     """
     if niceness > os.nice(0):
         os.nice(niceness - os.nice(0))
-    with contextlib.closing(Relay(sink, show, keep_terminal, filters_stderr)) as relay:
+    relay = Relay(sink, show, keep_terminal, filters_stderr)
+    with contextlib.closing(relay), contextlib.closing(_Keyboard()) as keyboard:
         try:
             child = _start(argv, env, cwd, relay)
         except OSError as error:
             raise not_runnable(argv[0], error) from None
         finally:
             relay.close_commands_ends()
-        signals = _Signals(child, relay)
+        signals = _Signals(child, relay, keyboard)
         with _handling((*_STOPPING, *_PASSED_ON, signal.SIGWINCH), signals.handle):
             while child.poll() is None and not cancel.is_set() and not signals.is_overdue:
                 if relay.has_pipes:
