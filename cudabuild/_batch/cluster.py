@@ -74,13 +74,13 @@ class Cluster:
 
 
 def survey_cluster(
-    environ: Environ, storage: Storage | int, is_for_program: bool = False
+    environ: Environ, storage: Storage, is_for_program: bool = False
 ) -> Cluster | None:
     """`is_for_program`: the command is no build, and each rank of a job may be running it."""
     sinfo = which("sinfo", environ)
     if sinfo is None:
         return None
-    controller = Controller(sinfo, environ, storage.cache if isinstance(storage, Storage) else None)
+    controller = Controller(sinfo, environ, storage.cache)
     cluster = Cluster(controller, _own_job(environ), is_for_program)
     if controller.is_configured or is_for_program:
         return cluster

@@ -47,7 +47,7 @@ class Answer(NamedTuple):
 
 
 class Controller:
-    def __init__(self, sinfo: Path, environ: Environ, cache: Path | None) -> None:
+    def __init__(self, sinfo: Path, environ: Environ, cache: Path) -> None:
         self._sinfo = sinfo
         self._environ = {k: v for k, v in environ.items() if not k.startswith("SINFO_")}
         config = _read_config(sinfo, environ)
@@ -56,12 +56,11 @@ class Controller:
         key: list[object] = [config, environ.get("SLURM_CLUSTERS")]
         if not re.search(r"(?im)^\s*ClusterName\b", config):
             key += [file_stamp(sinfo), environ.get("SLURM_CLUSTER_NAME") or os.uname().nodename]
-        self._file = cache and cache / FACTS_FOLDER / f"cluster-{digest(key)}"
+        self._file = cache / FACTS_FOLDER / f"cluster-{digest(key)}"
 
     def kept_answer(self) -> Answer | None:
         """Give the last answer, however old, without asking."""
-        kept = self._file and read_json(self._file)
-        if kept:
+        if kept := read_json(self._file):
             with logging_errors(_log, f"reading {self._file}", KeyError, TypeError, ValueError):
                 return Answer(Reply(kept["reply"]), str(kept["listing"]), float(kept["asked_at"]))
         return None
@@ -70,7 +69,7 @@ class Controller:
         """Give the kept answer if it is fresh. Else ask, or wait for the process that is asking."""
         started, pause = time.monotonic(), 0.05
         while not ((kept := self.kept_answer()) and kept.is_fresh(oldest_seconds)):
-            if self._file is None or time.monotonic() - started > 2 * _LONGEST_WAIT_SECONDS:
+            if time.monotonic() - started > 2 * _LONGEST_WAIT_SECONDS:
                 return self._ask(kept)
             claim = self._file.with_suffix(".asking")
             if _claim(claim):
@@ -97,8 +96,7 @@ class Controller:
         else:
             reply, listing = Reply.NO_CLUSTER, ""
         answer = Answer(reply, listing, time.time())
-        if self._file:
-            try_write_json(self._file, {**answer._asdict(), "reply": reply.value})
+        try_write_json(self._file, {**answer._asdict(), "reply": reply.value})
         return answer
 
 

@@ -54,14 +54,41 @@ def test_architectures_come_from_gres(login):
     assert "did you mean hopper" in login.refusal("env", "--partition", "hoper")
 
 
-def test_a_controller_that_hangs_narrows_nothing(login, cluster):
-    cluster.daemons["slurmctld"].send_signal(signal.SIGSTOP)
+def count_questions(login):
+    """Gives a function that counts the calls of sinfo from now on."""
+    sinfo, asked = login.folder / "slurm/sinfo", write(login.folder / "asked")
+    sinfo.write_text(sinfo.read_text().replace("exec", f"echo >>{asked}; exec"))
+    return lambda: len(asked.read_text())
+
+
+def test_the_controller_is_asked_once_and_only_for_the_architectures(login):
+    asked = count_questions(login)
+    in_job = {"SLURM_JOB_ID": 1, "SLURM_JOB_NUM_NODES": 2, "SLURM_MEM_PER_NODE": 500}
+    assert "[low-memory]" in login.cudabuild("--arch=90", "true", **in_job).stderr
+    login.cudabuild("true", TORCH_CUDA_ARCH_LIST="9.0")
+    assert asked() == 0
+    ranks = f"for rank in 1 2 3 4; do {CUDABUILD} printenv TORCH_CUDA_ARCH_LIST & done; wait"
+    assert login.run("sh", "-c", ranks, **in_job).stdout.split() == ["8.0;9.0"] * 4
+    assert "--time=30" in login.cudabuild("submit", "--print", "pip", "install", "a").stdout
+    assert asked() == 1
+
+
+def test_a_slow_controller_changes_nothing_and_a_silent_one_narrows_nothing(login, cluster):
+    controller, asked = cluster.daemons["slurmctld"], count_questions(login)
+    config = Path(cluster.env["SLURM_CONF"]).read_text()
+    impatient = write(login.folder / "slurm.conf", f"{config}MessageTimeout=1\n")
+    controller.send_signal(signal.SIGSTOP)
     try:
-        result = login.json("env", "--slurm-timeout=1")
-        login.mend("slurm-silent", "--slurm-timeout=1", "doctor")
+        slow = login.start(CUDABUILD, "printenv", "TORCH_CUDA_ARCH_LIST")
+        cluster.wait_until(asked)
+        login.env["SLURM_CONF"] = str(impatient)
+        silent = login.json("env")
     finally:
-        cluster.daemons["slurmctld"].send_signal(signal.SIGCONT)
-    assert result["findings"][0]["code"] == "slurm-silent" and len(result["archs"]) == 6
+        controller.send_signal(signal.SIGCONT)
+    assert slow.communicate()[0].endswith("8.0;9.0\n")
+    assert silent["findings"][0]["code"] == "slurm-silent" and len(silent["archs"]) == 6
+    login.mend("slurm-silent", "doctor")
+    assert asked() == 2
 
 
 def test_a_login_node_is_spared(login):
