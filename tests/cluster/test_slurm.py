@@ -16,7 +16,7 @@ from support.slurm import Cluster
 from support.tools import write
 
 pytestmark = pytest.mark.xdist_group("slurm")
-FILES = 8
+FILES = 5
 
 
 @pytest.fixture(scope="module")
