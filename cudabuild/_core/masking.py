@@ -29,14 +29,14 @@ _NAME_IN_TEXT = rf"(?:(?i:{_SECRET_WORD}|signature|[?&]sig)|_{_SECRET_ENDING}|_P
 # In each, the last group that matched is the secret.
 _PATTERNS = (
     r"://(?!git@)([^/\s]{1,2048})(?=@)",
-    r"://([\w.%~-]{1,256}:(?!\d*/(?:[\w.-]+/)*[\w.-]+@)[^\s@]{1,2048})(?=@)",  # with a bare /
+    r"://([\w.%~-]{1,256}:(?!\d*/(?:[\w.-]+/)*[\w.-]+@)[^\s@:]{1,256})(?=@)",  # with a bare /
     rf"""{_NAME_IN_TEXT}=(?!=)(?:"([^"\n]{{1,2048}})"|'([^'\n]{{1,2048}})'|([^\s&'"]+))""",
     rf"""{_NAME_IN_TEXT}["']: ?["']([^"'\n]{{1,2048}})["']""",
-    rf"""(?i)--[\w-]{{0,20}}{_SECRET_WORD} ['"]?([^\s'"-][^\s'"]*)""",
+    rf"""(?i)--(?:\w[\w-]{{0,19}})?{_SECRET_WORD} ['"]?([^\s'"-][^\s'"]*)""",
     r"""(?i)authorization: *(?:bearer |basic |token )?([^\s'"]+)""",
     r"\b((?:gh[pousr]_|github_pat_|hf_|glpat-|pypi-Ag)[\w-]{20,})",
 )
-# Text with none of these fits no pattern, and looking for them is much quicker.
+# A line with none of these fits no pattern, and looking for them is much quicker.
 _HINTS = (
     *("://", "token", "secret", "pass", "cred", "key", "sig", "auth", "_pat", "_jwt", "_pw"),
     *("_cookie", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "hf_", "glpat-", "pypi-ag"),
@@ -71,11 +71,14 @@ def _patterns() -> list[re.Pattern[str]]:
 
 
 def _spans_by_form(text: str) -> Iterator[_Span]:
-    lower = text.lower()
-    if any(hint in lower for hint in _HINTS):
-        for pattern in _patterns():
-            for match in pattern.finditer(text):
-                yield _Span(*match.span(match.lastindex or 0), match.start(), match.end() + 1)
+    offset = 0
+    for line in text.split("\n"):
+        lower = line.lower()
+        if any(hint in lower for hint in _HINTS):
+            for match in (match for pattern in _patterns() for match in pattern.finditer(line)):
+                places = (*match.span(match.lastindex or 0), match.start(), match.end() + 1)
+                yield _Span(*(offset + place for place in places))
+        offset += len(line) + 1
 
 
 def _spellings(secret: str) -> Iterator[str]:
