@@ -4,38 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._core.process import Environ, which
-from .._core.settings import Settings
-from .._core.storage import Storage
-from .._core.versions import parse_size
+from .._core.process import Environ
 from .._host.python import TargetPython
 from .._host.torch import Torch
-from .._runtime.protocol import CacheSettings
-
-OBJECTS_FOLDER = "objects"
-
-
-def find_ccache(settings: Settings, storage: Storage, environ: Environ) -> Path | None:
-    own = [f"{prefix}/ccache/bin/ccache" for prefix in (sys.prefix, storage.state)]
-    names = [settings.ccache] if settings.ccache else [*own, "ccache"]
-    return next(filter(None, (which(name, environ) for name in names)), None)
-
-
-def cache_settings(settings: Settings, storage: Storage, environ: Environ) -> CacheSettings | None:
-    ccache = find_ccache(settings, storage, environ)
-    if not ccache or not settings.object_cache or environ.get("CCACHE_DISABLE"):
-        return None
-    for_objects = parse_size(settings.cache_size) // 2  # the other half is for wheels
-    return CacheSettings(
-        program=str(ccache),
-        dir=str(storage.cache / OBJECTS_FOLDER),
-        shared=[f"{folder}/{OBJECTS_FOLDER}" for folder in settings.shared_cache],
-        size=f"{for_objects // 1024}Ki",
-    )
 
 
 def cache_roots(

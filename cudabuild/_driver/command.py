@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._compile.rebuilds import keeping_in_step
 from .._core.fix import Fix
 from .._core.fix_text import render
 from .._frontends.protocol import Action
@@ -23,12 +24,15 @@ def run_command(build: Build) -> Outcome:
     _announce(build)
     build.torch_planned_for = build.installed_now().get("torch")
     build.command_started_ns = session.hook.folder.stat().st_ctime_ns
-    env, status = _environment(build), 0
-    for step in build.plan.steps_for(Action.BUILD):
-        status = session.run_step(step, env)
-        build.log_start = session.log_start
-        if status:
-            break
+    call, status = build.call, 0
+    trees = [subject.source.folder for subject in build.survey.subjects if subject.source]
+    argv = call.frontend.argv
+    with keeping_in_step(argv, call.cwd, trees, _environment(build), call.console) as env:
+        for step in build.plan.steps_for(Action.BUILD):
+            status = session.run_step(step, env)
+            build.log_start = session.log_start
+            if status:
+                break
     build.note_wheels()
     if isinstance(session.hook.failure, PackageBlocked):
         return _after_blocked_package(build, session.hook.failure)

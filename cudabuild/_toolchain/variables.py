@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._core.process import Environ, path_entries
+from .._core.process import Environ
 from .._core.versions import format_version
-from .model import Toolchain
+from .._runtime.execute.cmake_folder import ARCHS_VARIABLE
+from .._runtime.rewrite import search_paths
+from .._runtime.rewrite.remembered import VIEW_VARIABLE
+from .model import Component, Rank, Toolchain
 from .view import View
-from .view_layout import HOST_INCLUDE
 
 _INTERPRETER_OPTIMISATION = r"-O\w*|-DNDEBUG|-fwrapv|-fno-strict-overflow"
+_LIBS = ("lib", "lib64")
 
 
 class Variable(NamedTuple):
     value: str
     reason: str
-    prepended: tuple[str, ...] = ()
+    prepended: tuple[str, ...] = ()  # our entries in a search path, at either end
 
 
 def toolchain_variables(view: View, environ: Environ, shims_compilers: bool) -> dict[str, Variable]:
@@ -33,9 +37,12 @@ def toolchain_variables(view: View, environ: Environ, shims_compilers: bool) -> 
             variables[name] = Variable(compiler.command[0], "Bazel sandboxes and caches by itself")
     if toolchain.cuda:
         variables["CUDACXX"] = Variable(view.shim("nvcc"), "the shim for nvcc")
-    for name, folders in _search_paths(view).items():
-        value = ":".join([*folders, *path_entries(name, environ)])
-        variables[name] = Variable(value, "the view comes first", tuple(folders))
+    variables |= _search_paths(view, environ)
+    variables[VIEW_VARIABLE] = Variable(str(view.folder), "for the shims of other views")
+    if toolchain.cuda and chosen.archs and not environ.get("CUDAARCHS"):
+        listed = ";".join(arch.for_cmake for arch in chosen.archs)
+        how = "stated" if chosen.stated else "found"
+        variables[ARCHS_VARIABLE] = Variable(f"{how} {listed}", "for CMake's build folders")
     if toolchain.cuda and chosen.archs:
         listed = ";".join(arch.for_torch for arch in chosen.torch_list)
         variables["TORCH_CUDA_ARCH_LIST"] = Variable(listed, str(chosen.origin))
@@ -56,29 +63,73 @@ def _components(view: View) -> Iterator[tuple[str, Variable]]:
             yield from ((name, Variable(str(value), reason)) for name in names)
 
 
-def _search_paths(view: View) -> dict[str, list[str]]:
+def _search_paths(view: View, environ: Environ) -> dict[str, Variable]:
     """Through these, headers and libraries reach a package that reads no other variable."""
-    folder, torch = view.folder, view.toolchain.torch
-    paths = {
-        "PATH": [f"{folder}/bin"],
-        "CPATH": [f"{folder}/include"],
-        "LIBRARY_PATH": [f"{folder}/lib64", f"{folder}/lib64/stubs"],
-        "CMAKE_PREFIX_PATH": [str(folder)],
+    folder, torch = str(view.folder), view.toolchain.torch
+    libraries = {
+        os.path.basename(path): target
+        for path, target in view.links.items()
+        if os.path.dirname(path) == "lib64"
     }
-    if "include/cccl" in view.links:
-        paths["CPATH"].append(f"{folder}/include/cccl")
-    if torch:
-        paths["CMAKE_PREFIX_PATH"].append(f"{torch.folder}/share/cmake")
-    if any(path.startswith(HOST_INCLUDE) for path in view.links):
-        paths["C_INCLUDE_PATH"] = paths["CPLUS_INCLUDE_PATH"] = [f"{folder}/{HOST_INCLUDE}"]
-    return paths
+    on_library_path = search_paths.split(environ.get("LIBRARY_PATH", ""))
+    # With the folder on all three, gcc ranks it as it does the last of them.
+    last = {
+        name: [f"{folder}/{search_paths.LAST_HEADERS}"] for name in search_paths.HEADER_VARIABLES
+    }
+    last["LIBRARY_PATH"] = search_paths.library_folders(folder, on_library_path, libraries)
+    last["CMAKE_PREFIX_PATH"] = [folder, f"{torch.folder}/share/cmake"] if torch else [folder]
+    first = {
+        **dict.fromkeys(search_paths.HEADER_VARIABLES, f"{folder}/include"),
+        "LIBRARY_PATH": f"{folder}/lib",
+        "CMAKE_PREFIX_PATH": folder,
+    }
+    path = ":".join([f"{folder}/bin", *search_paths.split(environ.get("PATH", ""))])
+    variables = {"PATH": Variable(path, "the view comes first", (f"{folder}/bin",))}
+    for name, ours in last.items():
+        users = search_paths.split(environ.get(name, ""))
+        if overruled := _find_overruled(view.toolchain, name, users):
+            added = list(dict.fromkeys([first[name], *ours]))
+            reason = f"the view comes first, for the {overruled.name} from {overruled.origin}"
+            variables[name] = Variable(
+                ":".join([added[0], *users, *added[1:]]), reason, tuple(added)
+            )
+        else:
+            variables[name] = Variable(
+                ":".join([*users, *ours]), "the view comes last", tuple(ours)
+            )
+    return variables
+
+
+def _find_overruled(toolchain: Toolchain, variable: str, folders: list[str]) -> Component | None:
+    """Find a component of which `folders` have another copy than the one that a build must get.
+
+    That is one from --root, or torch's own in place of another installation.
+    """
+    for component in toolchain.components_in_view:
+        kind, library = toolchain.kinds[component.name], component.library
+        is_torchs = component == toolchain.torch_copies.get(component.name) and kind.loaded_by_torch
+        if kind.host or not (component.rank is Rank.SETTING or is_torchs):
+            continue
+        for folder in folders:
+            if variable == "LIBRARY_PATH":
+                theirs, ours = f"{folder}/lib{kind.library}.so", f"{component.lib}/{library}"
+            else:
+                include = f"{folder}/include" if variable == "CMAKE_PREFIX_PATH" else folder
+                theirs, ours = f"{include}/{kind.header}", f"{component.include}/{kind.header}"
+            if not os.path.exists(theirs) or os.path.realpath(theirs) == os.path.realpath(ours):
+                continue
+            prefix = folder if variable == "CMAKE_PREFIX_PATH" else os.path.dirname(folder)
+            if not is_torchs or any(os.path.exists(f"{prefix}/{lib}/{library}") for lib in _LIBS):
+                return component
+    return None
 
 
 def default_variables(toolchain: Toolchain) -> Iterator[tuple[str, Variable]]:
     """Yield those that are set only if the user has not set them."""
     archs, reason = toolchain.architectures.archs, str(toolchain.architectures.origin)
-    if toolchain.cuda and toolchain.cxx:
-        yield "CUDAHOSTCXX", Variable(toolchain.cxx.command[0], str(toolchain.cxx.origin))
+    cxx = toolchain.cxx
+    if toolchain.cuda and cxx and all(word.startswith("-") for word in cxx.command[1:2]):
+        yield "CUDAHOSTCXX", Variable(cxx.command[0], str(cxx.origin))  # never `distcc` alone
     if toolchain.cuda and archs:
         yield "CUDAARCHS", Variable(";".join(arch.for_cmake for arch in archs), reason)
         yield "NVCC_GENCODE", Variable(" ".join(arch.gencode for arch in archs), reason)

@@ -2,48 +2,46 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import logging
 import os
-import shlex
+import re
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from .._core.errors import StateIsFull
 from .._core.files import Table
-from .._core.log import logging_errors
 from .._core.own_files import RUNTIME_FOLDER
-from .._core.process import Environ
-from .._core.storage import Storage, digest
+from .._core.process import Environ, which
+from .._core.storage import Storage, digest, spare_folder
 from .._host import compilers
 from .._runtime import protocol
-from .._runtime.execute.store_script import STORE_SCRIPT, STORE_SCRIPT_PATH
-from . import view_layout
+from .._runtime.rewrite import search_paths
+from .._runtime.rewrite.inputs import read_view
+from .._runtime.rewrite.programs import is_shim
+from . import launchers, view_files, view_layout
 from .cuda.driver_stub import make_driver_stub
 from .cuda.toolkit import option_table
 from .identity import ToolchainIdentity, identify
+from .launchers import FROZEN_PACKAGE, HERE
 from .layouts import Listings
 from .model import Component, Toolchain
 
 _log = logging.getLogger(__name__)
-_FROZEN_PACKAGE = "shim/cudabuild_runtime"
-_HERE = "@VIEW@"
-# The view holds its own copy of the rewriter, and needs no particular Python: a build folder that
-# remembers the view still builds after this cudabuild is upgraded or removed.
-_LAUNCHER = """#!/bin/sh
-for python in {python} /usr/bin/python3 python3; do command -v "$python" >/dev/null && break; done
-exec "$python" -IS {here}/shim/start.py {here} {role} "$@"
-"""
-_START = """import gc, sys
-gc.disable()  # a shim is short-lived, and its imports make no garbage
-sys.path.insert(0, sys.argv[1] + "/shim")
-from cudabuild_runtime.rewrite.main import main
-sys.exit(main())
-"""
+# Makefiles and scripts write $(CC) and $CUDA_HOME without quotes, and flags split at , : and =.
+_PLAIN_PATH = r"[\w./+@-]*"
+_COUNTED_FOLDERS = (
+    "include",
+    "lib64",
+    search_paths.TOOLKIT_HEADERS,
+    search_paths.TOOLKIT_LIBRARIES,
+    search_paths.LAST_HEADERS,
+    search_paths.LAST_LIBRARIES,
+)
 
 
 class View(NamedTuple):
@@ -53,6 +51,8 @@ class View(NamedTuple):
     shims: Mapping[str, str]  # by role
     toolchain: Toolchain
     identity: ToolchainIdentity
+    stores: tuple[str, ...] = ()  # our own folders
+    notes: tuple[str, ...] = ()
 
     def shim(self, role: str) -> str:
         return str(self.folder / self.shims[role])
@@ -65,8 +65,8 @@ class View(NamedTuple):
         libraries = [root / lib / f"lib{kind.library}.so" for lib in lib_folders]
         has_library = not kind.library or any(map(os.path.exists, libraries))
         is_classic = has_library and (root / "include" / kind.header).exists()
-        is_in_our_state = root.is_relative_to(self.folder.parent.parent)
-        return root if (is_classic and not is_in_our_state) or kind.host else self.folder
+        is_lasting = not search_paths.is_inside(str(root), self.stores)
+        return root if (is_classic and is_lasting) or kind.host else self.folder
 
 
 def describe_view(
@@ -74,17 +74,27 @@ def describe_view(
 ) -> View:
     """Work out a view without writing it. Its name is a digest of all that is in it."""
     links, identity = view_layout.links(toolchain, listings), identify(toolchain)
+    views = _views_folder(storage)
     stores = [str(storage.state / name) for name in ("views", "toolkits")]
+    notes = []
+    if views.parent != storage.state:
+        stores.append(str(views))
+        notes.append(
+            f"the view is in {views}: make cannot take the name {storage.state} (state_dir)"
+        )
     roles = {"cc": toolchain.cc, "cxx": toolchain.cxx}
-    commands = {role: compiler.command for role, compiler in roles.items() if compiler}
+    commands = {role: _behind_shim(c.command) for role, c in roles.items() if c}
     shims = {role: f"host/{role}/{os.path.basename(c[0])}" for role, c in commands.items()}
     shims["ninja"] = "bin/ninja"
+    shims |= {name: f"bin/{name}" for name in ("make", "gmake") if which(name, environ)}
     if toolchain.nvcc:
         shims["nvcc"] = "bin/nvcc"
     facts = {  # read as ViewFacts
         "format": 1,
         "protocol": protocol.VERSION,
-        **_compiler_facts(toolchain, environ, storage),
+        **_compiler_facts(
+            toolchain, _wrapper_options(toolchain, links, listings), environ, storage
+        ),
         "host_flags": host_flags,
         "compilers": commands,
         "homes": view_layout.homes(links, stores),
@@ -94,22 +104,60 @@ def describe_view(
         "ninja": storage.remember(["ninja", sys.prefix, __file__], _our_ninja),
         "identity": identity.tools,
     }
-    python = shlex.quote(os.path.realpath(sys.executable))
-    files = {path: _LAUNCHER.format(python=python, here=_HERE, role=r) for r, path in shims.items()}
-    files |= _frozen_code()
+    code = _frozen_code()
+    folders = Counter(map(os.path.dirname, links))
+    counts = {name: folders[name] for name in _COUNTED_FOLDERS if folders[name]}
+    files = {path: launchers.launcher(role) for role, path in shims.items()}
+    files |= {**code, launchers.START: launchers.start_script(code, counts)}
     files["view.json"] = json.dumps(facts, sort_keys=True)
-    folder = storage.state / "views" / digest([links, files])[:20]
-    return View(folder, links, files, shims, toolchain, identity)
+    folder = views / digest([links, files])[:20]
+    return View(folder, links, files, shims, toolchain, identity, tuple(stores), tuple(notes))
 
 
-def _compiler_facts(toolchain: Toolchain, environ: Environ, storage: Storage) -> Table:
+def _is_plain(path: Path) -> bool:
+    return re.fullmatch(_PLAIN_PATH, str(path)) is not None
+
+
+def _views_folder(storage: Storage) -> Path:
+    for parent in (storage.state, storage.cache / "state"):
+        if _is_plain(parent):
+            return parent / "views"
+    return spare_folder({"TMPDIR": "/var/tmp"}).resolve() / "views"  # which outlasts a job
+
+
+def _behind_shim(command: tuple[str, ...]) -> tuple[str, ...]:
+    """CC may name another view's shim, as a copied line of `cudabuild env` does."""
+    if not is_shim(command[0]) and not is_shim(os.path.dirname(os.path.realpath(command[0]))):
+        return command
+    place = Path(command[0]).parent
+    try:
+        return (*read_view(str(place.parent.parent)).compilers[place.name], *command[1:])
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        _log.debug("%s stays in front of its compiler: %r", command[0], error)
+        return command
+
+
+def _wrapper_options(toolchain: Toolchain, links: dict[str, str], listings: Listings) -> list[str]:
+    """A wrapper calls nvcc by its real path, so that nvcc does not know of the view."""
+    cuda, nvcc = toolchain.cuda, toolchain.nvcc
+    if not (cuda and nvcc and nvcc.wrapper):
+        return []
+    options = [f"-I{HERE}/include", f"-L{HERE}/lib64"]
+    if view_layout.overrides_toolkit(links, cuda, listings):
+        # By this name the shim leaves the folder whole, and ahead of the toolkit's stale copy.
+        options[0] = f"-I{HERE}/{view_layout.MERGED_HEADERS}"
+    return options
+
+
+def _compiler_facts(
+    toolchain: Toolchain, nvcc_options: list[str], environ: Environ, storage: Storage
+) -> Table:
     cxx, nvcc = toolchain.cxx, toolchain.nvcc
     gcc = compilers.partner_path(cxx.command[0], wants_cxx=False) if cxx else None
     return {
         "nvcc": {
             "program": "libexec/nvcc",
-            # A wrapper calls nvcc by its real path, so that nvcc does not know of the view.
-            "extra": [f"-I{_HERE}/include", f"-L{_HERE}/lib64"] if nvcc and nvcc.wrapper else [],
+            "extra": nvcc_options,
             **option_table(nvcc.help if nvcc else ""),
         },
         "compiler_family": cxx.family if cxx else "",
@@ -119,11 +167,10 @@ def _compiler_facts(toolchain: Toolchain, environ: Environ, storage: Storage) ->
 
 
 def _frozen_code() -> dict[str, str]:
-    """Give the rewriter's files and the two scripts beside it, by their paths in a view."""
-    files = {"shim/start.py": _START, f"{_FROZEN_PACKAGE}/__init__.py": ""}
+    """Give the rewriter's files, by their paths in a view."""
+    files = {f"{FROZEN_PACKAGE}/__init__.py": ""}
     for path in (RUNTIME_FOLDER / "rewrite").glob("*.py"):
-        files[f"{_FROZEN_PACKAGE}/rewrite/{path.name}"] = path.read_text()
-    files[STORE_SCRIPT_PATH] = STORE_SCRIPT
+        files[f"{FROZEN_PACKAGE}/rewrite/{path.name}"] = path.read_text(encoding="utf-8")
     return files
 
 
@@ -134,7 +181,7 @@ def _our_ninja() -> str:
 
 
 def make_view(view: View, environ: Environ) -> None:
-    """Make the view in one step, or mend what a purge took from it."""
+    """Make the view in one step, or mend what a purge or a crash has done to it."""
     try:
         if view.folder.is_dir():
             _fill(view.folder, view, environ)
@@ -142,8 +189,10 @@ def make_view(view: View, environ: Environ) -> None:
         partial = view.folder.with_name(f".{view.folder.name}.{os.urandom(4).hex()}")
         try:
             _fill(partial, view, environ)
-            with logging_errors(_log, "placing the view (another job may have)", OSError):
-                partial.rename(view.folder)
+            partial.rename(view.folder)
+        except OSError:
+            if not view.folder.is_dir():  # else another job has placed it
+                raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     except OSError as error:
@@ -152,25 +201,19 @@ def make_view(view: View, environ: Environ) -> None:
 
 
 def _fill(folder: Path, view: View, environ: Environ) -> None:
-    paths = (*view.links, *view.files, "include/", "lib64/")
-    for parent in set(map(os.path.dirname, paths)):
-        os.makedirs(folder / parent, exist_ok=True)
-    for path, target in view.links.items():
-        if not os.path.lexists(f"{folder}/{path}"):
-            with contextlib.suppress(FileExistsError):  # another job is mending it too
-                os.symlink(target, f"{folder}/{path}")
+    for name in ("include", "lib64", search_paths.LAST_HEADERS):
+        os.makedirs(folder / name, exist_ok=True)
+    # An empty script succeeds. So these lie apart, and report a view whose files were emptied.
+    # nvcc's stays, since build scripts take the folder above its real path for the toolkit.
+    apart = view.folder.parent.with_name("launchers") / view.folder.name
+    moved = {path: apart / role / os.path.basename(path) for role, path in view.shims.items()}
+    moved.pop(view.shims.get("nvcc", ""), None)
     for path, text in view.files.items():
-        if not os.path.exists(f"{folder}/{path}"):
-            _write(folder / path, text, view.folder)
-    cuda, cc = view.toolchain.cuda, view.toolchain.cc
-    if cuda and cc and not os.path.lexists(folder / view_layout.STUB):
-        make_driver_stub(folder / view_layout.STUB, cuda.include, cc.command, environ)
-
-
-def _write(path: Path, text: str, final_folder: Path) -> None:
-    is_json = path.suffix == ".json"
-    here = json.dumps(str(final_folder))[1:-1] if is_json else shlex.quote(str(final_folder))
-    partial = path.with_name(f"{path.name}.{os.getpid()}")
-    partial.write_text(text.replace(_HERE, here), errors="surrogateescape")
-    partial.chmod(0o755 if text.startswith("#!") else 0o644)
-    partial.replace(path)
+        named = text if path.endswith(".py") else text.replace(HERE, str(view.folder))
+        view_files.place_file(moved.get(path, folder / path), named)
+    view_files.place_links(apart, {"view.json": str(view.folder / "view.json")})  # for is_view
+    view_files.place_links(folder, {**view.links, **{p: str(real) for p, real in moved.items()}})
+    view_files.remove_damaged_bytecode(folder / FROZEN_PACKAGE, sys.implementation.cache_tag)
+    cuda, cc, stub = view.toolchain.cuda, view.toolchain.cc, folder / view_layout.STUB
+    if cuda and cc and view_layout.STUB not in view.links and not view_files.is_whole_library(stub):
+        make_driver_stub(stub, cuda.include, cc.command, environ)

@@ -10,13 +10,20 @@ from glob import has_magic
 from pathlib import Path
 
 from .._host.system import SYSTEM_LIBRARY_FOLDERS
+from .._runtime.rewrite.search_paths import (
+    LAST_HEADERS,
+    LAST_LIBRARIES,
+    STUBS,
+    TARGET,
+    TOOLKIT_HEADERS,
+    TOOLKIT_LIBRARIES,
+)
 from .kinds import ComponentKind
-from .layouts import TARGETS, Listings
+from .layouts import Listings
 from .model import Component, Nvcc, Rank, Toolchain
 
-# Searched as system headers: MPI's give warnings, and many projects make those errors.
-HOST_INCLUDE = "host/include"
-STUB = "lib64/stubs/libcuda.so"
+STUB = f"{STUBS}/libcuda.so"
+MERGED_HEADERS = "host/merged"
 _TOOLS = (
     *"nvcc.profile crt cudafe++ ptxas nvlink fatbinary bin2c cuobjdump nvdisasm nvprune".split(),
     *"cu++filt __nvcc_device_query cicc tileiras".split(),
@@ -24,11 +31,11 @@ _TOOLS = (
 _SIGNS_OF_A_SHARED_FOLDER = re.compile(r"stdio\.h|zlib\.h|python\d.*|libc\.so.*|libz\.so.*")
 _FIXED = {
     "lib": "lib64",
-    f"targets/{TARGETS[0]}/include": "../../include",
-    f"targets/{TARGETS[0]}/lib": "../../lib64",
-    f"targets/{TARGETS[0]}/lib64": "../../lib64",
-    f"targets/{TARGETS[0]}/bin": "../../bin",  # conda's nvcc.profile looks here
-    f"targets/{TARGETS[0]}/nvvm": "../../nvvm",
+    MERGED_HEADERS: "../include",
+    f"{TARGET}/lib64": "lib",
+    f"{TOOLKIT_LIBRARIES}/stubs": f"../../../{STUBS}",
+    f"{TARGET}/bin": "../../bin",  # conda's nvcc.profile looks here
+    f"{TARGET}/nvvm": "../../nvvm",
     "extras/CUPTI/include": "../../include",
     "extras/CUPTI/lib64": "../../lib64",
 }
@@ -41,7 +48,42 @@ def links(toolchain: Toolchain, listings: Listings) -> dict[str, str]:
         _add_component(found, component, toolchain.kinds[component.name], cuda, listings)
     if cuda and toolchain.nvcc:
         found |= _toolkit(cuda, toolchain.nvcc, listings)
+    found |= _ranked_copies(found, cuda, listings)
     return {**found, **_FIXED} if cuda else {**found, "lib": "lib64"}
+
+
+def _ranked_copies(
+    found: dict[str, str], cuda: Component | None, listings: Listings
+) -> dict[str, str]:
+    """Link each header and library again in the folders that compilers search: see search_paths."""
+    own = (
+        [os.path.realpath(folder) for folder in (cuda.include, cuda.lib) if folder] if cuda else []
+    )
+    places = {
+        "include": (TOOLKIT_HEADERS, LAST_HEADERS),
+        "lib64": (TOOLKIT_LIBRARIES, LAST_LIBRARIES),
+    }
+    copies: dict[str, str] = {}
+    if cccl := found.get("include/cccl"):  # CUDA 13 keeps Thrust and CUB there
+        copies |= {
+            f"{LAST_HEADERS}/{name}": f"{cccl}/{name}" for name in listings.names(Path(cccl))
+        }
+    for path, target in found.items():
+        folder, name = os.path.split(path)
+        if folder in places:
+            of_toolkit, last = places[folder]
+            copies[f"{last}/{name}"] = target
+            if os.path.dirname(target) in own:
+                copies[f"{of_toolkit}/{name}"] = target
+    return copies
+
+
+def overrides_toolkit(links: dict[str, str], cuda: Component, listings: Listings) -> bool:
+    """Does the toolkit's own folder have another copy of a header that was chosen elsewhere?"""
+    return any(
+        f"include/{name}" in links and f"{TOOLKIT_HEADERS}/{name}" not in links
+        for name in listings.names(cuda.include)
+    )
 
 
 def _add_component(
@@ -52,11 +94,12 @@ def _add_component(
     listings: Listings,
 ) -> None:
     if cuda and component.include == cuda.include / "cccl":
-        return  # nvcc and CPATH reach it there
+        return  # it is reached there
     is_toolkit = component is cuda
     for folder, source, patterns in (
         (
-            HOST_INCLUDE if kind.host else "include",
+            # MPI's headers give warnings, unless they are found as system headers.
+            LAST_HEADERS if kind.host else "include",
             component.include,
             (*kind.files, kind.header.partition("/")[0], *(["cccl"] if is_toolkit else [])),
         ),

@@ -11,7 +11,7 @@ STANDARD = "static_assert(__cplusplus >= 202002L);\n"
 
 
 @each_release
-def test_an_old_view_is_narrowed_raised_admitted_and_cached(shell, release):
+def test_an_old_view_is_narrowed_raised_and_admitted(shell, release):
     shell.with_toolkit().venv()
     shell.env["CUDABUILD_ARCH"] = "90"
     old = released(shell, release).json("env")["env"]
@@ -22,23 +22,20 @@ def test_an_old_view_is_narrowed_raised_admitted_and_cached(shell, release):
     codes = " ".join(f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90))
     rule = f"all:\n\t{old['CUDACXX']} -Wall {codes} {flags} a.cu\n\t{old['CXX']} {flags} b.cpp\n"
     write(shell.folder / "Makefile", rule)
-    for compiled, cached in ((2, 0), (0, 2)):
+    for _ in range(2):
         said = current(shell).run("make").stderr
         record = shell.record()
-        assert (record["compiled"], record["cached"]) == (compiled, cached)
+        assert (record["compiled"], record["cached"]) == (2, 0)
         assert record["changes"]["raised -std=c++17 to c++20, which torch needs"] == 2
         assert "left out sm_80" in said and gpu_code(shell.folder / "a.o") == {"sm_90"}
 
 
 @each_release
-def test_an_object_that_a_release_cached_is_found_until_its_header_changes(shell, release):
+def test_an_object_that_a_release_cached_is_retired(shell, release):
     write(shell.folder / "a.cpp", '#include "a.h"\n')
     write(shell.folder / "a.h", "int first;\n")
     time.sleep(0.02)  # the cache distrusts a file as young as the compile
     build = ["sh", "-c", "$CXX -c a.cpp"]
     released(shell, release).run(*build)
     current(shell).run(*build)
-    assert shell.record()["cached"] == 1
-    write(shell.folder / "a.h", "int second;\n")
-    current(shell).run(*build)
-    assert "second" in shell.run("nm", "a.o").stdout
+    assert (shell.record()["compiled"], shell.record()["cached"]) == (1, 0)

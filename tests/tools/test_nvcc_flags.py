@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cudabuild._runtime.rewrite import gencode, nvcc_flags
-from cudabuild._runtime.rewrite.arguments import flatten, split_options
+from cudabuild._runtime.rewrite.arguments import flatten, split_options, split_response_file
 from cudabuild._runtime.rewrite.nvcc_line import parse
 from cudabuild._toolchain.cuda.toolkit import option_table
 
@@ -135,12 +135,32 @@ def test_whole_archive_keeps_its_library(active):
     assert "unused_symbol" in active.run("nm", "whole").stdout
 
 
-def test_the_standard_is_raised_only_beside_torch(active):
-    torch = f"-I{tools.TORCH_SITE}/torch/include"
-    assert "-std=c++20" in printed(active, "nvcc", f"-c a.cu -std=c++17 {torch}")
-    assert "-std=gnu++20" in printed(active, active.env["CXX"], f"-c a.cpp -std=gnu++14 {torch}")
-    assert "-std=c++23" in printed(active, active.env["CXX"], f"-c a.cpp -std=c++23 {torch}")
-    assert "-std=c++17" in printed(active, "nvcc", "-c a.cu -std=c++17")
+@pytest.mark.parametrize(
+    ("text", "flags", "is_raised"),
+    [
+        ("#include <torch/extension.h>", "", True),
+        ('#include "own.h"', "", True),
+        ('int a;\n#define NAME "own.h"\n#include NAME', "", True),
+        ("#ifdef WITH\n#include <c10/core/Device.h>\n#endif", "-DWITH", True),
+        ("", "-include own.h", True),
+        ("#ifdef WITH\n#include <c10/core/Device.h>\n#endif", "", False),
+        ("// #include <torch/extension.h>\n#include <fp16/bitcasts.h>", "", False),
+    ],
+)
+def test_the_standard_is_raised_only_for_a_file_that_reads_torch(active, text, flags, is_raised):
+    tools.write(active.folder / "own.h", "#pragma once\n#include <ATen/ATen.h>\n")
+    tools.write(active.folder / "b.cpp", text + "\n")
+    line = f"-c b.cpp -I{tools.TORCH_SITE}/torch/include {flags}"
+    year = 20 if is_raised else 17
+    assert f"-std=c++{year}" in printed(active, "nvcc", f"{line} -std=c++17")
+    assert f"-std=gnu++{year}" in printed(active, active.env["CXX"], f"{line} -std=gnu++17")
+    assert "-std=c++23" in printed(active, active.env["CXX"], f"{line} -std=c++23")
+
+
+@given(st.lists(st.text("ab '\"\\\n", max_size=5)))
+def test_a_response_file_gives_back_the_words_that_were_quoted_into_it(words):
+    quoted = ['"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"' for word in words]
+    assert split_response_file(" ".join(quoted)) == words
 
 
 def test_only_the_interpreters_debug_flag_is_dropped(active):
@@ -245,7 +265,7 @@ def test_compile_and_device_link_are_narrowed_alike(active):
     assert gpu_code(active.folder / "rdc.o") == gpu_code(active.folder / "linked.o") == {"sm_80"}
 
 
-def test_no_run_path_leads_to_a_view_or_stubs(active):
+def test_no_run_path_leads_to_a_view(active):
     view = active.env["CUDA_HOME"]
     tools.write(active.folder / "main.c", "int main(void) {}\n")
     paths = [f"-Wl,-rpath,{view}/lib64:/kept", "-Wl,-rpath", f"-Wl,{view}/lib64/stubs"]

@@ -18,7 +18,6 @@ from cudabuild._core.own_files import RUNTIME_FOLDER, helper_command
 from cudabuild._core.versions import GIB
 from cudabuild._runtime import protocol
 from cudabuild._runtime.execute.client import Parent
-from cudabuild._runtime.execute.process import process_identity
 from cudabuild._runtime.rewrite.inputs import read_settings
 
 from support import tools
@@ -48,26 +47,21 @@ def has_cached(shell):
     return (shell.folder / "home/.cache/cudabuild/objects").exists()
 
 
-def watched_compile(shell, before="echo >>compiles"):
-    """A command line for the real g++, whose cc1plus first runs a command of ours."""
-    script = f'#!/bin/sh\n{before}\nexec $(g++ -print-prog-name=cc1plus) "$@"\n'
-    write(shell.folder / "tools/cc1plus", script, executable=True)
-    return "$CXX -Btools/ -c"
+# gcc gives each such object random section names, so only a cache makes two alike.
+RANDOM_COMPILE = "$CXX -flto -c a.cpp"
 
 
 def test_a_shim_caches_without_a_parent(active):
-    line = f"{watched_compile(active)} a.cpp"
-    active.run("sh", "-c", f"{line} && rm a.o && {line} && nm a.o")
-    assert (active.folder / "compiles").read_text() == "\n"
+    active.run("sh", "-c", f"{RANDOM_COMPILE} && mv a.o b.o && {RANDOM_COMPILE} && cmp a.o b.o")
 
 
 def test_a_launched_program_caches(shell):
     write(shell.folder / "a.cpp", "int a;\n")
-    line = f"{watched_compile(shell)} a.cpp && rm a.o"
-    write(shell.folder / "train.py", f"import os\nassert os.system({line!r}) == 0\n")
-    for _ in range(2):
-        shell.cudabuild(sys.executable, "train.py")
-    assert (shell.folder / "compiles").read_text() == "\n"
+    write(shell.folder / "train.py", f"import os\nassert os.system({RANDOM_COMPILE!r}) == 0\n")
+    shell.cudabuild(sys.executable, "train.py")
+    (shell.folder / "a.o").rename(shell.folder / "b.o")
+    shell.cudabuild(sys.executable, "train.py")
+    shell.run("cmp", "a.o", "b.o")
 
 
 def remove(shell):
@@ -116,10 +110,10 @@ def test_a_view_holds_only_the_rewriter_and_builds_by_itself(active):
 
 def test_a_shim_imports_nothing_slow(active):
     view = active.env["CUDA_HOME"]
-    start = [sys.executable, "-IS", "-Ximporttime", f"{view}/shim/start.py", view]
-    said = active.run(*start, "nvcc", "-c", "a.cpp").stderr
+    launcher = Path(view, "bin/nvcc").read_text().replace(" -ISc ", " -Ximporttime -ISc ")
+    said = active.run("sh", write(active.folder / "timed", launcher), "-c", "a.cpp").stderr
     imported = {line.split("|")[-1].strip() for line in said.splitlines()}
-    assert "cudabuild_runtime.execute.store" in imported
+    assert "cudabuild_runtime.execute.compile" in imported
     assert not imported & {"typing", "dataclasses", "subprocess", "logging", "socket", "cudabuild"}
 
 
@@ -164,7 +158,7 @@ def test_a_fault_of_the_cache_reaches_the_debug_log(active, service, caplog):
     shutil.rmtree(objects)
     write(objects, "not a folder")
     assert active.run(active.env["CXX"], "-c", "a.cpp").stderr == ""
-    assert f"a.cpp in {objects}" in caplog.text and service.tally.compiled == 2
+    assert "the object cache failed for a.cpp" in caplog.text and service.tally.compiled == 2
 
 
 def test_a_refused_workers_words_reach_the_debug_log(service, caplog):
@@ -184,25 +178,8 @@ def test_a_worker_returns_the_object_and_its_dependencies(active, service):
     assert (active.folder / "a.d").read_text().startswith("a.o:")
 
 
-def test_a_merged_compile_ends_with_the_ninja_that_wanted_it(active, service):
-    watched_compile(active, before="echo $$ >started; mv started pid; sleep 600")
-    sources = [str(write(active.folder / f"f{n}.cpp", f"int f{n};")) for n in range(3)]
-    rules = f"\nrule compile\n  command = {active.env['CXX']} -Btools/ -c $in -o $out\n"
-    edges = "".join(f"build f{n}.o: compile {source}\n" for n, source in enumerate(sources))
-    write(active.folder / "build.ninja", rules + edges)
-    change_settings(active, merge=[sources])
-    connect(active, service)
-    ninja = active.start("ninja", "-v")
-    wait_until((active.folder / "pid").exists)
-    compiler = (active.folder / "pid").read_text().strip()
-    assert "cudabuild_merged_0.cpp" in Path(f"/proc/{compiler}/cmdline").read_text()
-    ninja.kill()
-    ninja.communicate()
-    wait_until(lambda: not process_identity(int(compiler)) and not service.admission.local.running)
-
-
 def test_the_hooks_messages_go_to_its_handler(service, tmp_path):
-    message = protocol.WheelBuilt(wheel="a.whl", config={}, modules=["torch"])
+    message = protocol.WheelBuilt(wheel="a.whl", config={})
     assert Parent(str(tmp_path)).request(message) == message
 
 

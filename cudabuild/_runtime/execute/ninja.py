@@ -17,7 +17,7 @@ _TORCH_RULE = "\nrule compile\n"
 def run(
     argv: list[str], environ: dict[str, str], view: str, settings: ShimSettings, parent: Parent
 ) -> int:
-    """Become ninja, or return 0 if the parent has built everything."""
+    """Become ninja. Returns an exit status only when it cannot be started."""
     if not _is_torch_build(argv[1:]):
         return replace_process(argv, environ)
     _mark_lock_as_live(parent)
@@ -38,11 +38,6 @@ def run(
         return replace_process(argv, environ)
     if plan.jobs:
         argv = [*argv, "-j", str(plan.jobs)]
-    if plan.built:
-        targets = [edge.output for edge in edges if edge.output not in plan.built]
-        if not targets:
-            return 0
-        argv = [*argv, *targets]
     with_headers = settings.replace(pch=plan.headers).serialise()
     return replace_process(argv, {**environ, SETTINGS_VARIABLE: with_headers})
 

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import os
+
 from ..protocol import Rewritten, ShimSettings
+from ..rewrite.programs import say
+from ..rewrite.unit import is_probe
+from . import choices
 from .client import Parent
 
 TYPE_CHECKING = False
@@ -11,7 +17,7 @@ if TYPE_CHECKING:
 
     from ..rewrite.changes import Change
     from ..rewrite.inputs import ViewFacts
-    from ..rewrite.unit import Unit
+    from ..rewrite.unit import Product, Unit
 
 
 class Executor:
@@ -24,13 +30,100 @@ class Executor:
         """Tell the parent of a rewritten line, and return whether there is one that heard."""
         return self._parent.request(Rewritten(changes=changes, uses_nvcc=uses_nvcc)) is not None
 
+    def prepare_folder(self, tool: str, words: list[str], environ: dict[str, str]) -> bool:
+        """Before make or ninja: put old objects out of date, and add our choices to `environ`.
+
+        Returns whether the build may go on.
+        """
+        from . import build_folder
+
+        folder = build_folder.working_folder(words, os.getcwd())
+        outer = choices.announced(environ)
+        if is_probe(folder) or choices.BY_TOOL in outer:
+            return True
+        seen = environ if tool == "ninja" else build_folder.with_assignments(words, environ)
+        own = choices.current(self._view, self._settings, seen)
+        now = {choices.BY_COMMAND: outer.get(choices.BY_COMMAND, own), choices.BY_TOOL: own}
+        try:
+            news = build_folder.prepare(folder, self._view, choices.BY_TOOL, now, environ)
+        except build_folder.CannotBuild as error:
+            say(f"{error.cause}\n  fix: {error.fix}")
+            return False
+        if folder != outer.get(choices.FOLDER) or own != outer[choices.BY_COMMAND]:
+            for line in news:  # else the parent has said it
+                say(line)
+        environ[choices.VARIABLE] = json.dumps({**now, choices.FOLDER: folder})
+        self._note_visit(folder)
+        return True
+
+    def note_products(
+        self, products: list[Product], is_cuda: bool, changes: list[Change], environ: dict[str, str]
+    ) -> None:
+        """Enter what a line is about to write into the ledger, with the choices that shape it."""
+        try:
+            if is_cuda and os.getcwd().endswith("/CompilerIdCUDA"):
+                from .cmake_folder import note_architectures
+
+                note_architectures(environ)
+            for product in products:
+                is_narrowed = any(change.kind == "narrowed" for change in changes)
+                self._note_product(product, is_cuda, is_narrowed, environ)
+        except OSError as error:
+            say(f"cannot note what this object is built for, so clean before a change: {error}")
+
+    def _note_product(
+        self, product: Product, is_cuda: bool, is_narrowed: bool, environ: dict[str, str]
+    ) -> None:
+        from .ledger import Entry, Ledgers, resolve
+
+        inputs = list(filter(os.path.isfile, product.inputs))
+        if not inputs:
+            return
+        outer = choices.announced(environ)
+        by_command = outer.get(choices.BY_COMMAND)
+        by_command = by_command or choices.current(self._view, self._settings, environ)
+        seen = {
+            choices.BY_COMMAND: by_command,
+            choices.BY_TOOL: outer.get(choices.BY_TOOL, by_command),
+        }
+        subjects = choices.subjects_for(is_cuda, product.uses_torch, product.is_link)
+        entry = Entry(
+            output=resolve(product.output),
+            choices={who: {name: made[name] for name in subjects} for who, made in seen.items()},
+            oldest_input=min(os.stat(name).st_mtime_ns for name in inputs),
+            is_narrowed=is_narrowed,
+            objects=[resolve(name) for name in inputs if product.is_link and name.endswith(".o")],
+        )
+        Ledgers(self._view.stores).add(entry, outer.get(choices.FOLDER, ""))
+        self._note_visit(os.path.dirname(entry.output))
+
+    def _note_visit(self, folder: str) -> None:
+        from .ledger import note_visit
+
+        try:
+            note_visit(self._settings.session, folder)
+        except OSError as error:
+            self._parent.report_fault(f"cannot note the build folder {folder}: {error}")
+
     def compile(self, unit: Unit, argv: list[str], environ: dict[str, str]) -> int:
         """Make the unit's object, print the compiler's output, and return its exit status."""
         from .compile import Compiler
         from .process import EndWith
 
+        if unit.uses_torch and "CUDABUILD_OUTER" in environ:
+            from ..hook.unhooked import refuse_foreign_torch
+
+            refuse_foreign_torch(argv, environ)
         with EndWith(self._settings.owner):
             outcome = Compiler(self._view, self._settings, environ, self._parent).run(unit, argv)
+        if outcome.status == 0 and os.path.isfile(unit.depfile):
+            from .view_paths import name_real_headers
+
+            try:
+                name_real_headers(unit.depfile, self._view.folder)
+            except OSError as error:
+                say(f"cannot write {unit.depfile}: {error.strerror}")
+                return 1
         for descriptor, text in ((1, outcome.stdout), (2, outcome.stderr)):
             with open(descriptor, "wb", closefd=False) as stream:
                 stream.write(text)

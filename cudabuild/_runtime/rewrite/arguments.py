@@ -47,6 +47,27 @@ def split_options(text: str) -> list[str]:
     return [_drop_macro_quotes(word) for word in words if word]
 
 
+def split_response_file(text: str) -> list[str]:
+    """Split an @FILE as gcc does: either quote and a backslash quote, anywhere."""
+    words: list[str] = []
+    word, quote, is_escaped, has_begun = "", "", False, False
+    for character in text + "\n":
+        if is_escaped:
+            word, is_escaped = word + character, False
+        elif character == "\\":
+            is_escaped = has_begun = True
+        elif character == quote:
+            quote = ""
+        elif not quote and character in "'\"":
+            quote, has_begun = character, True
+        elif quote or not character.isspace():
+            word, has_begun = word + character, True
+        elif has_begun:
+            words.append(word)
+            word, has_begun = "", False
+    return words
+
+
 def _drop_macro_quotes(word: str) -> str:
     """In a macro's value, nvcc 13.0 drops a quote that the file escaped only once."""
     if not word.startswith("-D"):

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
         "dropped-debug",
         "added-run-path",
         "removed-run-path",
-        "merged",
-        "merge-failed",
         "precompiled",
         "verbatim",
     ]
@@ -40,9 +38,7 @@ _WORDS: dict[Kind, str] = {
     "restored-gpus": 'added {subject}, which torch leaves out when a flag holds "arch"',
     "dropped-debug": "dropped the -g of the interpreter's CFLAGS",
     "added-run-path": "added the run path {subject}",
-    "removed-run-path": "removed a view or stubs folder from a run path",
-    "merged": "merged {files} C++ files from {subject} on",
-    "merge-failed": "a merged unit failed; its files are compiled singly",
+    "removed-run-path": "removed a view from a run path",
     "precompiled": "precompiled {subject} for {files} files",
     "verbatim": "{subject}",  # from a shim that put it into words itself
 }

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 
-from .arguments import INPUT, Argument, flatten, last_value, split_options, values
+from . import search_paths
+from .arguments import INPUT, Argument, flatten, last_value, split_response_file, values
 from .changes import Change
 from .inputs import RewriteSettings, ViewFacts
-from .standards import raise_standard
+from .standards import is_below, raise_standard
 from .unit import (
     SOURCE_ENDINGS,
     Command,
     Unit,
     default_depfile,
     default_output,
+    find_products,
     includes_torch,
     uses_other_files,
 )
@@ -28,12 +30,9 @@ _INCLUDE_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")  # in the order o
 _NOT_IN_OBJECT = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP")
 _MAKES_NO_OBJECT = ("-E", "-S", "-M", "-MM", "-fsyntax-only", "-###")
 _NEEDS_NO_RUN_PATH = ("-static", "-r", "-nostdlib")
-_VIEW_FOLDERS = {
-    "CPATH": ("include", "include/cccl"),
-    "C_INCLUDE_PATH": ("host/include",),
-    "CPLUS_INCLUDE_PATH": ("host/include",),
-    "LIBRARY_PATH": ("lib64", "lib64/stubs"),
-}
+_NOT_FOR_A_TRACE = (INPUT, "-c", "-x", *_NOT_IN_OBJECT, *_MAKES_NO_OBJECT, "-MG", "-P")
+_WRITE_WHILE_PREPROCESSING = ("-Wp,-M", "-save-temps", "-fdump", "-MJ")
+_MAX_RESPONSE_FILE_DEPTH = 15
 
 
 def rewrite(
@@ -44,24 +43,35 @@ def rewrite(
     environ: dict[str, str],
 ) -> Command:
     """Return the command to run in place of `compiler` with `words`."""
-    line = parse(words)
+    given = _expand_response_files(words)
+    line = parse(given)
     if not values(line, INPUT):  # a query, such as --version
         return Command(argv=[*compiler, *words], environ=environ)
-    environ = _with_view_on_search_paths(environ, view.folder)
     changes: list[Change] = []
-    without_debug = _drop_interpreter_debug(words, list(settings.interpreter_cflags))
-    if without_debug != words:
+    without_debug = _drop_interpreter_debug(given, list(settings.interpreter_cflags))
+    if without_debug != given:
         changes.append(Change(kind="dropped-debug"))
         line = parse(without_debug)
-    if includes_torch(values(line, "-I", "-isystem")):
+    line, environ = _rank_view_last(line, view, environ)
+    if _needs_later_standard(line, compiler, settings.std, environ):
         line = [_raise_if_standard(argument, settings.std, changes) for argument in line]
-    unit = None
+    unit, products = None, []
     if not values(line, *_MAKES_NO_OBJECT):
-        if values(line, "-c"):
+        ending = ".o" if values(line, "-c") else ""
+        output = last_value(line, "-o", "")
+        products = find_products(values(line, INPUT), output, ending, _include_dirs(line))
+        if ending and given == words:
             unit = _find_unit(line, compiler)
-        elif not values(line, *_NEEDS_NO_RUN_PATH):
-            line = _fix_run_paths(line, view, settings, environ, changes)
-    return Command(argv=[*compiler, *flatten(line)], environ=environ, changes=changes, unit=unit)
+        elif not ending:
+            line = _rank_view_libraries_last(line, view.folder, environ)
+            if not values(line, *_NEEDS_NO_RUN_PATH):
+                line = _fix_run_paths(line, compiler[1:], view, settings, environ, changes)
+    result = flatten(line)
+    if result[: len(given)] == given:  # a response file may hold more than a line can
+        result = [*words, *result[len(given) :]]
+    return Command(
+        argv=[*compiler, *result], environ=environ, changes=changes, unit=unit, products=products
+    )
 
 
 def parse(words: list[str]) -> list[Argument]:
@@ -83,15 +93,81 @@ def parse(words: list[str]) -> list[Argument]:
     return line
 
 
-def _with_view_on_search_paths(environ: dict[str, str], view_folder: str) -> dict[str, str]:
-    """Add the view's folders where missing: a build folder outlives the shell that set it up."""
-    extended = dict(environ)
-    for variable, names in _VIEW_FOLDERS.items():
-        listed = [folder for folder in environ.get(variable, "").split(":") if folder]
-        ours = [os.path.join(view_folder, name) for name in names]
-        if ours[0] not in listed and os.path.isdir(ours[0]):
-            extended[variable] = ":".join([*filter(os.path.isdir, ours), *listed])
-    return extended
+def _expand_response_files(words: list[str], depth: int = 0) -> list[str]:
+    expanded = []
+    for word in words:
+        if word.startswith("@") and os.path.isfile(word[1:]) and depth < _MAX_RESPONSE_FILE_DEPTH:
+            try:
+                with open(word[1:], encoding="utf-8", errors="surrogateescape") as file:
+                    expanded += _expand_response_files(split_response_file(file.read()), depth + 1)
+            except OSError:  # the compiler will say so itself
+                expanded.append(word)
+        else:
+            expanded.append(word)
+    return expanded
+
+
+def _include_dirs(line: list[Argument]) -> list[str]:
+    return [folder for option in _INCLUDE_OPTIONS for folder in values(line, option)]
+
+
+def _with_value(argument: Argument, value: str) -> Argument:
+    return argument if value == argument.value else parse([argument.name + value])[0]
+
+
+def _rank_view_last(
+    line: list[Argument], view: ViewFacts, environ: dict[str, str]
+) -> tuple[list[Argument], dict[str, str]]:
+    """Also add the view where it is missing: a build folder outlives the shell that set it up."""
+    after_system = values(line, "-idirafter")
+    environ, added = search_paths.for_headers(environ, view.folder, view.stores, after_system)
+    if not values(line, "-c"):
+        environ = search_paths.for_libraries(environ, view.folder)
+    ranked = [
+        _with_value(argument, search_paths.toolkit_headers_for(argument.value, view.folder))
+        if argument.name in ("-I", "-isystem")
+        else argument
+        for argument in line
+    ]
+    return ranked + parse(added), environ
+
+
+def _rank_view_libraries_last(
+    line: list[Argument], view_folder: str, environ: dict[str, str]
+) -> list[Argument]:
+    others = values(line, "-L") + search_paths.split(environ["LIBRARY_PATH"])
+    return [
+        _with_value(
+            argument, search_paths.toolkit_libraries_for(argument.value, view_folder, others)
+        )
+        if argument.name == "-L"
+        else argument
+        for argument in line
+    ]
+
+
+def _needs_later_standard(
+    line: list[Argument], compiler: list[str], least: int, environ: dict[str, str]
+) -> bool:
+    standards = [a.name.partition("=")[2] for a in line if a.name.startswith(("-std=", "--std="))]
+    if not standards or not is_below(standards[-1], least):
+        return False
+    folders = _include_dirs(line)
+    if not includes_torch(folders):
+        return False
+    from .torch_headers import reads_torch
+
+    options = [
+        argument
+        for argument in line
+        if argument.name not in _NOT_FOR_A_TRACE
+        and not argument.name.startswith(_WRITE_WHILE_PREPROCESSING)
+    ]
+    inputs = values(line, INPUT)
+    sources = [
+        name for name in inputs if not name.endswith((".o", ".a")) and ".so" not in name[-12:]
+    ]
+    return reads_torch(sources, folders, [*compiler, *flatten(options), "-x", "c++"], environ)
 
 
 def _drop_interpreter_debug(words: list[str], cflags: list[str]) -> list[str]:
@@ -118,6 +194,7 @@ def _raise_if_standard(argument: Argument, least: int, changes: list[Change]) ->
 
 def _fix_run_paths(
     line: list[Argument],
+    own_words: list[str],
     view: ViewFacts,
     settings: RewriteSettings,
     environ: dict[str, str],
@@ -127,33 +204,33 @@ def _fix_run_paths(
     from . import linking
 
     run_path_filter = linking.RunPathFilter(view.stores)
+    for word in own_words:  # of a CC with arguments
+        if word.startswith("-Wl,") and "-rpath" in word and "-rpath-link" not in word:
+            run_path_filter.has_run_path = True
     filtered = []
     for argument in line:
         if argument.name == "-Xlinker" or argument.name.startswith("-Wl,"):
             listed = argument.value if argument.name == "-Xlinker" else argument.name[len("-Wl,") :]
-            if kept := run_path_filter.filter(listed):
-                filtered += parse([f"-Wl,{kept}"])
+            kept = run_path_filter.filter(listed)
+            if kept == listed:
+                filtered.append(argument)
+            elif kept:
+                filtered += parse(
+                    ["-Xlinker", kept] if argument.name == "-Xlinker" else [f"-Wl,{kept}"]
+                )
         else:
             filtered.append(argument)
-    inputs = [word for name in values(line, INPUT) for word in _expand_response_file(name)]
-    libraries = values(parse(inputs), "-l") + values(line, "-l")
-    libraries += [os.path.join(".", name) for name in inputs if ".so" in name]
-    files = linking.find_libraries(libraries, values(line, "-L"), environ)
-    paths = linking.needed_run_paths(files, last_value(line, "-o", "a.out"), view, settings)
-    if run_path_filter.has_removed:
+    libraries = values(line, "-l")
+    libraries += [os.path.join(".", name) for name in values(line, INPUT) if ".so" in name]
+    output, folders = last_value(line, "-o", "a.out"), values(line, "-L")
+    users, ours = linking.run_paths_to_add(
+        libraries, folders, output, run_path_filter, view, settings, environ
+    )
+    if run_path_filter.removed:
         changes.append(Change(kind="removed-run-path"))
         line = filtered
-    for path in paths:
-        changes.append(Change(kind="added-run-path", subject=path))
-        line = line + parse(["-Xlinker", f"-rpath={path}"])
-    return line
-
-
-def _expand_response_file(word: str) -> list[str]:
-    if not word.startswith("@") or not os.path.isfile(word[1:]):
-        return [word]
-    with open(word[1:], encoding="utf-8", errors="surrogateescape") as file:
-        return split_options(file.read())
+    changes += [Change(kind="added-run-path", subject=path) for path in ours]
+    return line + parse([word for path in users + ours for word in ("-Xlinker", f"-rpath={path}")])
 
 
 def _find_unit(line: list[Argument], compiler: list[str]) -> Unit | None:
@@ -171,7 +248,7 @@ def _find_unit(line: list[Argument], compiler: list[str]) -> Unit | None:
         source=sources[0],
         output=output,
         flags=flags,
-        include_dirs=[folder for option in _INCLUDE_OPTIONS for folder in values(line, option)],
+        include_dirs=_include_dirs(line),
         tools=[compiler[0]],
         depfile=depfile if values(line, "-MD", "-MMD") else "",
         dependency_targets=values(line, "-MT") + values(line, "-MQ"),

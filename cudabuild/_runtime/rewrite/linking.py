@@ -5,23 +5,24 @@ from __future__ import annotations
 import os
 
 from .inputs import RewriteSettings, ViewFacts
+from .search_paths import is_inside, split
 
 _TORCH_LIBRARIES = ("libc10.so", "libtorch.so", "libtorch_cpu.so", "libtorch_python.so")
 _RUN_PATH_OPTIONS = ("-rpath", "--rpath", "-R")
 _GUESSED_DEPTHS = range(4)
 
 
-def is_build_only(path: str, stores: list[str]) -> bool:
-    """Does the path lie in a view, a fetched toolkit or a stubs folder?"""
-    is_ours = any((path + "/").startswith(store + "/") for store in stores)
-    return is_ours or "stubs" in path.split("/")
+def _is_stand_in(folder: str, stores: list[str]) -> bool:
+    """Do its libraries stand for others: is it in a view, a fetched toolkit or a stubs folder?"""
+    return is_inside(folder, stores) or os.path.basename(folder) == "stubs"
 
 
 class RunPathFilter:
-    """Removes build-only folders from run paths, as linker options go by one at a time."""
+    """Removes our own folders from run paths, as linker options go by one at a time."""
 
     def __init__(self, stores: list[str]) -> None:
-        self.has_removed = False
+        self.has_run_path = False
+        self.removed: list[str] = []
         self._stores = stores
         self._awaits_folders = False
 
@@ -42,17 +43,41 @@ class RunPathFilter:
         return ",".join(kept)
 
     def _filter_folders(self, listed: str) -> list[str]:
+        self.has_run_path = True
         folders = listed.split(":")
-        allowed = [folder for folder in folders if not is_build_only(folder, self._stores)]
-        if allowed != folders:
-            self.has_removed = True
+        # CMake ends a list so if it will replace it on installing, and must then find it whole.
+        if not listed.endswith(":"):
+            self.removed += [folder for folder in folders if is_inside(folder, self._stores)]
+        allowed = [folder for folder in folders if folder not in self.removed]
         return [f"-rpath={':'.join(allowed)}"] if allowed else []
 
 
-def find_libraries(libraries: list[str], folders: list[str], environ: dict[str, str]) -> list[str]:
-    """Return the shared libraries that a link takes for `libraries`: names for -l, or files."""
-    searched = [*folders, *filter(None, environ.get("LIBRARY_PATH", "").split(":"))]
-    return [file for library in libraries if (file := _find_library(library, searched))]
+def run_paths_to_add(
+    libraries: list[str],
+    folders: list[str],
+    output: str,
+    given: RunPathFilter,
+    view: ViewFacts,
+    settings: RewriteSettings,
+    environ: dict[str, str],
+) -> tuple[list[str], list[str]]:
+    """Return the user's run paths that the line must now spell out, and ours to follow them.
+
+    `libraries` are names for -l, or files; `folders` are those of -L.
+    """
+    on_path = [os.path.abspath(folder) for folder in split(environ.get("LIBRARY_PATH", ""))]
+    files = []
+    for library in libraries:
+        if file := _find_library(library, [*folders, *on_path]):
+            folder, name = os.path.split(file)
+            is_also_ours = folder in on_path and view.homes.get(name) == os.path.realpath(folder)
+            files.append(os.path.join(view.folder, "lib64", name) if is_also_ours else file)
+    if any(os.path.basename(path.rstrip("/")) in ("lib", "lib64") for path in given.removed):
+        files.append(os.path.join(view.folder, "lib64/libcudart.so"))  # it may be for dlopen
+    ours = _needed_run_paths(files, output, view, settings)
+    # ld reads LD_RUN_PATH only for a line with no -rpath.
+    is_needed = ours and not given.has_run_path and environ.get("LD_RUN_PATH")
+    return [environ["LD_RUN_PATH"]] if is_needed else [], ours
 
 
 def _find_library(library: str, folders: list[str]) -> str | None:
@@ -62,10 +87,12 @@ def _find_library(library: str, folders: list[str]) -> str | None:
     for folder in folders:
         if os.path.exists(os.path.join(folder, name)):
             return os.path.abspath(os.path.join(folder, name))
+        if os.path.exists(os.path.join(folder, f"lib{library}.a")):
+            break
     return None
 
 
-def needed_run_paths(
+def _needed_run_paths(
     files: list[str], output: str, view: ViewFacts, settings: RewriteSettings
 ) -> list[str]:
     """Return the run paths through which `output` finds the library `files` once installed."""
@@ -73,7 +100,7 @@ def needed_run_paths(
     homes = []
     for file in files:
         folder, name = os.path.split(file)
-        if is_build_only(folder, view.stores):
+        if _is_stand_in(folder, view.stores):
             # torch loads its own copy of a library, so a torch extension must lead to that one.
             torch_home = view.torch_homes.get(name) if links_torch else None
             homes.append(torch_home or view.homes.get(name))

@@ -6,7 +6,9 @@ import os
 import sys
 
 from . import programs
-from .inputs import RewriteSettings, ViewFacts, read_settings, read_view
+from .inputs import SETTINGS_VARIABLE, RewriteSettings, ViewFacts, read_settings, read_view
+from .remembered import describe_conflict, view_in_force
+from .unit import is_probe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,28 +19,48 @@ if TYPE_CHECKING:
 _READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE, which a view does not hold
 
 
-def main() -> int:
+def main(damaged: str) -> int | str:
+    """Return the exit status, or the message to fail with. `damaged` is that for a spoilt view."""
     folder, role, *words = sys.argv[1:]
-    view, environ = read_view(folder), dict(os.environ)
-    if role == "ninja":
-        return _run_ninja(words, view, environ)
-    return _run_compiler(role, words, view, environ)
+    environ = programs.original_environment()
+    try:
+        view = read_view(folder)
+    except (OSError, ValueError, TypeError):
+        return damaged
+    if role in ("ninja", "make", "gmake"):
+        return _run_build_tool(role, words, view, environ)
+    entered = programs.enter(role, view.stores, environ)
+    if entered is None:
+        real = view.compilers.get(role, [role])[0]
+        return f"cudabuild: {real} only calls its own shim\n  fix: name the real compiler instead"
+    return _run_compiler(role, words, view, entered)
 
 
-def _run_ninja(words: list[str], view: ViewFacts, environ: dict[str, str]) -> int:
-    program = programs.find_real_ninja(view.ninja, environ)
+def _run_build_tool(name: str, words: list[str], view: ViewFacts, environ: dict[str, str]) -> int:
+    program = programs.find_real_tool(name, view.ninja if name == "ninja" else "", environ)
     if program is None:
-        programs.say("there is no ninja on PATH. Load its module, or run `pip install ninja`")
+        other_way = ", or run `pip install ninja`" if name == "ninja" else ""
+        programs.say(f"there is no {name} on PATH. Load its module{other_way}")
         return programs.NOT_FOUND
-    executor = None if words == ["--version"] else _load_executor(view, read_settings(environ))
-    if executor:
+    # torch asks for ninja's version before setuptools decides whether to build at all.
+    is_query = words == ["--version"] and not (name == "ninja" and os.path.exists("setup.py"))
+    executor = None
+    if not is_query and programs.INSIDE_VARIABLE not in environ:
+        executor = _load_executor(view_in_force(view, environ), read_settings(environ))
+    if executor and not executor.prepare_folder(name, words, environ):
+        return 1
+    if executor and name == "ninja":
         return executor.run_ninja([program, *words], environ)
     return programs.replace_process([program, *words], environ)
 
 
-def _run_compiler(role: str, words: list[str], view: ViewFacts, environ: dict[str, str]) -> int:
+def _run_compiler(
+    role: str, words: list[str], view: ViewFacts, environ: dict[str, str]
+) -> int | str:
     all_settings = read_settings(environ)
     settings = RewriteSettings.from_dict(all_settings)
+    current = view_in_force(view, environ)
+    view = view.replace(host_flags=current.host_flags)
     if role == "nvcc":
         from . import nvcc
 
@@ -56,11 +78,23 @@ def _run_compiler(role: str, words: list[str], view: ViewFacts, environ: dict[st
     changes = list(dict.fromkeys(command.changes))
     uses_nvcc = role == "nvcc" and "--version" not in words and "-V" not in words
     has_news = bool(changes) or uses_nvcc
+    is_inside = programs.INSIDE_VARIABLE in environ
+    products = [] if is_inside else list(command.products)
+    if products and (conflict := describe_conflict(view, current)):
+        fix = "load the modules that it was configured with, or configure a clean folder"
+        return f"cudabuild: this build was {conflict}\n  fix: {fix}"
+    if any(is_probe(name) for product in products for name in product.inputs[:1]):
+        products = []
+    if uses_nvcc and environ.get(SETTINGS_VARIABLE) and not all_settings:
+        programs.say(f"{SETTINGS_VARIABLE} cannot be read, so nothing is narrowed or cached")
     unit = command.unit
-    if unit and (programs.INSIDE_VARIABLE in environ or unit.is_probe):
+    if unit and (is_inside or unit.is_probe):
         unit = None
-    is_watched = _READS_VARIABLE in environ and programs.INSIDE_VARIABLE not in environ
-    executor = _load_executor(view, all_settings) if unit or has_news or is_watched else None
+    is_watched = _READS_VARIABLE in environ and not is_inside
+    is_needed = unit or has_news or is_watched or products
+    executor = _load_executor(view, all_settings) if is_needed else None
+    if executor:
+        executor.note_products(products, role == "nvcc", changes, environ)
     was_reported = executor and has_news and executor.report(changes, uses_nvcc)
     # Without a parent only nvcc speaks: configure takes a word from cc for a failure.
     if changes and uses_nvcc and not was_reported:

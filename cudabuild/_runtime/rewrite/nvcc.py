@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 
-from . import gencode, linking, nvcc_flags
+from . import gencode, linking, nvcc_flags, search_paths
 from .arguments import INPUT, Argument, flatten, last_value, values
 from .changes import Change
 from .inputs import RewriteSettings, ViewFacts
-from .nvcc_line import parse
-from .programs import which
+from .nvcc_line import HOST, parse
+from .programs import CHAIN_VARIABLE, which
+from .standards import is_below
 from .unit import (
     SOURCE_ENDINGS,
     Command,
     Unit,
     default_depfile,
     default_output,
+    find_products,
     includes_torch,
     uses_other_files,
 )
@@ -40,6 +42,21 @@ _SIDE_EFFECTS = {
     *"verbose clean-targets libdevice-directory".split(),
 }
 _DEBUG_OPTIONS = {"debug", "device-debug", "generate-line-info"}
+_ENDINGS = {"cubin": ".cubin", "fatbin": ".fatbin", "ptx": ".ptx", "optix-ir": ".optixir"}
+_MAKES_NOTHING = {
+    "dryrun",
+    "preprocess",
+    "generate-dependencies",
+    "generate-nonsystem-dependencies",
+}
+_FOR_PREPROCESSOR = {
+    "include-path": "-I",
+    "system-include": "-isystem",
+    "define-macro": "-D",
+    "undefine-macro": "-U",
+    "pre-include": "-include",
+}
+_CMAKES_FIRST_TEST = "CMakeCUDACompilerId.cu"
 _INNER_TOOLS = ("bin/ptxas", "bin/cudafe++", "bin/nvcc.profile", "nvvm/bin/cicc")
 
 
@@ -55,22 +72,32 @@ def rewrite(
         return Command(argv=[program, *words], environ=environ)
 
     changes: list[Change] = []
-    least_standard = settings.std if includes_torch(_include_dirs(given)) else 0
-    line = nvcc_flags.forward_host_flags(given, view.host_flags == "strip", changes)
-    line = nvcc_flags.settle_standard(line, least_standard, changes)
+    line = given + parse(view.nvcc["extra"], view.nvcc)
+    line = nvcc_flags.forward_host_flags(line, view.host_flags == "strip", changes)
     line = _use_real_host_compiler(line, view, environ, changes)
+    line, environ = _rank_view_headers_last(line, view, environ)
+    needs_later = _needs_later_standard(line, view, settings.std, environ)
+    line = nvcc_flags.settle_standard(line, settings.std if needs_later else 0, changes)
     line = gencode.restore_for_torch(line, environ.get("TORCH_CUDA_ARCH_LIST", ""), changes)
     if settings.narrow:
         line = gencode.narrow(line, settings.narrow, changes)
-    if not names & (_MAKES_OBJECT | _OTHER_PHASES):
+    is_link = not names & (_MAKES_OBJECT | _OTHER_PHASES)
+    if is_link or "device-link" in names:
+        line, environ = _rank_view_libraries_last(line, view.folder, environ)
+    if is_link:
         line = _fix_run_paths(line, view, settings, environ, changes)
-    line = line + parse(view.nvcc["extra"], view.nvcc)
 
-    unit = _find_unit(line, program, view.folder, environ)
+    unit, products = _find_unit(line, program, view.folder, environ), []
+    if not names & _MAKES_NOTHING:
+        ending = next((_ENDINGS[name] for name in _ENDINGS if name in names), ".o")
+        output, inputs = last_value(line, "output-file", ""), values(line, INPUT)
+        products = find_products(inputs, output, "" if is_link else ending, _include_dirs(line))
     if flatten(line) != flatten(given):
         words = flatten(line)  # which holds the variables' flags too
         environ = {name: value for name, value in environ.items() if name not in _FLAG_VARIABLES}
-    return Command(argv=[program, *words], environ=environ, changes=changes, unit=unit)
+    return Command(
+        argv=[program, *words], environ=environ, changes=changes, unit=unit, products=products
+    )
 
 
 def _list_items(line: list[Argument], name: str) -> list[str]:
@@ -79,6 +106,79 @@ def _list_items(line: list[Argument], name: str) -> list[str]:
 
 def _include_dirs(line: list[Argument]) -> list[str]:
     return _list_items(line, "include-path") + _list_items(line, "system-include")
+
+
+def _host_words(line: list[Argument]) -> list[str]:
+    """Give what goes to the host compiler, by -Xcompiler or because nvcc forwards it."""
+    forwarded = flatten([argument for argument in line if argument.name == HOST])
+    return " ".join(_list_items(line, "compiler-options")).split() + forwarded
+
+
+def _with_folders(argument: Argument, option: str, folders: list[str]) -> Argument:
+    value = ",".join(folders)
+    return argument if value == argument.value else Argument(argument.name, value, [option, value])
+
+
+def _rank_view_headers_last(
+    line: list[Argument], view: ViewFacts, environ: dict[str, str]
+) -> tuple[list[Argument], dict[str, str]]:
+    host = _host_words(line)
+    after_system = [
+        word[len("-idirafter") :] or following
+        for word, following in zip(host, [*host[1:], ""])
+        if word.startswith("-idirafter")
+    ]
+    environ, added = search_paths.for_headers(environ, view.folder, view.stores, after_system)
+    ranked = []
+    for argument in line:
+        if argument.name in ("include-path", "system-include"):
+            listed = argument.value.split(",")
+            folders = [search_paths.toolkit_headers_for(folder, view.folder) for folder in listed]
+            argument = _with_folders(argument, _FOR_PREPROCESSOR[argument.name], folders)
+        ranked.append(argument)
+    return ranked + [nvcc_flags.to_host_compiler(word) for word in added], environ
+
+
+def _rank_view_libraries_last(
+    line: list[Argument], view_folder: str, environ: dict[str, str]
+) -> tuple[list[Argument], dict[str, str]]:
+    environ = search_paths.for_libraries(environ, view_folder)
+    on_path = search_paths.split(environ["LIBRARY_PATH"])
+    others, ranked = _list_items(line, "library-path") + on_path, []
+    for argument in line:
+        if argument.name == "library-path":
+            listed = argument.value.split(",")
+            folders = [search_paths.toolkit_libraries_for(f, view_folder, others) for f in listed]
+            argument = _with_folders(argument, "-L", folders)
+        ranked.append(argument)
+    merged = f"{view_folder}/lib64"
+    if values(line, "library") and merged in on_path:  # nvlink reads no LIBRARY_PATH
+        ranked.append(Argument("library-path", merged, [f"-L{merged}"]))
+    return ranked, environ
+
+
+def _needs_later_standard(
+    line: list[Argument], view: ViewFacts, least: int, environ: dict[str, str]
+) -> bool:
+    host, folders = _host_words(line), _include_dirs(line)
+    standards = values(line, "std")[-1:] + [
+        w[len("-std=") :] for w in host if w.startswith("-std=")
+    ]
+    if not any(is_below(standard, least) for standard in standards) or not includes_torch(folders):
+        return False
+    from .torch_headers import reads_torch
+
+    sources = [name for name in values(line, INPUT) if name.endswith(SOURCE_ENDINGS)]
+    # The host compiler alone, since nvcc -E takes one architecture and is slow to start.
+    options = [f"-std={standards[0]}", "-D__NVCC__"]
+    if "cu" in values(line, "x") or any(name.endswith(".cu") for name in sources):
+        options += ["-D__CUDACC__", "-include", "cuda_runtime.h"]
+    for argument in line:
+        if option := _FOR_PREPROCESSOR.get(argument.name):
+            options += [word for item in argument.value.split(",") for word in (option, item)]
+    options += [word for word in host if word.startswith(("-D", "-U", "-I")) and word[2:]]
+    preprocessor = [_host_compiler(line, environ), *options, "-x", "c++"]
+    return reads_torch(sources, folders, preprocessor, environ)
 
 
 def _default_gcc(environ: dict[str, str]) -> str:
@@ -92,14 +192,20 @@ def _use_real_host_compiler(
     line = nvcc_flags.keep_last(line, "compiler-bindir", changes)
     named = values(line, "compiler-bindir")
     real = view.compilers.get("cxx")
-    if not real:
+    if not real or (real[1:] and not real[1].startswith("-")):  # nvcc takes no `distcc g++`
         return line
-    if named:
-        if not linking.is_build_only(named[0], view.stores):
+    if "cxx" in environ.get(CHAIN_VARIABLE, "").split():  # that compiler is what calls nvcc
+        return line
+    program = real[0]
+    if named == [program] and _CMAKES_FIRST_TEST in map(os.path.basename, values(line, INPUT)):
+        # CMake links with what this line links with, and that must add our run paths.
+        program = os.path.join(view.folder, view.shims["cxx"])
+    elif named:
+        if not search_paths.is_inside(named[0], view.stores):
             return line
     elif "NVCC_CCBIN" in environ or _default_gcc(environ) == view.gcc_beside_compiler:
         return line
-    ours = Argument("compiler-bindir", real[0], ["-ccbin", real[0]])
+    ours = Argument("compiler-bindir", program, ["-ccbin", program])
     return [ours, *(argument for argument in line if argument.name != "compiler-bindir")]
 
 
@@ -112,6 +218,9 @@ def _fix_run_paths(
 ) -> list[Argument]:
     """Remove the run paths that lead into a view, and add those that the libraries need."""
     run_path_filter = linking.RunPathFilter(view.stores)
+    for word in _host_words(line):  # only to see whether there is one
+        if word in ("-rpath", "--rpath") or "-rpath=" in word or "-rpath," in word:
+            run_path_filter.has_run_path = True
     filtered = []
     for argument in line:
         if argument.name != "linker-options":
@@ -121,14 +230,19 @@ def _fix_run_paths(
     libraries = _list_items(line, "library") + values(line, INPUT)
     if "shared" in values(line, "cudart"):
         libraries.append("cudart")
-    folders = [*_list_items(line, "library-path"), os.path.join(view.folder, "lib64")]
-    files = linking.find_libraries(libraries, folders, environ)
-    paths = linking.needed_run_paths(files, last_value(line, "output-file", ""), view, settings)
-    if run_path_filter.has_removed:
+    folders = [
+        *_list_items(line, "library-path"),
+        f"{view.folder}/{search_paths.TOOLKIT_LIBRARIES}",
+    ]
+    output = last_value(line, "output-file", "")
+    users, ours = linking.run_paths_to_add(
+        libraries, folders, output, run_path_filter, view, settings, environ
+    )
+    if run_path_filter.removed:
         changes.append(Change(kind="removed-run-path"))
         line = filtered
-    changes += [Change(kind="added-run-path", subject=path) for path in paths]
-    return line + [nvcc_flags.to_linker(f"-rpath={path}") for path in paths]
+    changes += [Change(kind="added-run-path", subject=path) for path in ours]
+    return line + [nvcc_flags.to_linker(f"-rpath={path}") for path in users + ours]
 
 
 def _find_unit(

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import os
 
+from .search_paths import is_inside
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
 else:
     import _signal as signal  # the public module spends a millisecond on making enums
 
 INSIDE_VARIABLE = "CUDABUILD_SHIM_INSIDE"  # set for a real compiler and all that it starts
+# The roles of the compilers' shims above this process, and the wrapper scripts of make and ninja.
+CHAIN_VARIABLE = "CUDABUILD_SHIM_CHAIN"
 NOT_FOUND = 127
+_MOST_VISITS = 4
+_MOST_SCRIPT_VISITS = 16  # builds do nest
+_NAME_A_SHIM = ("CC", "CXX", "CUDACXX")
 
 
 def compiler_environment(environ: Mapping[str, str]) -> dict[str, str]:
@@ -37,14 +44,76 @@ def is_view(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, "view.json"))
 
 
-def find_real_ninja(bundled: str, environ: Mapping[str, str]) -> str | None:
-    """Return the first ninja that is no view's shim: one on PATH, or else the bundled one."""
-    on_path = [os.path.join(folder, "ninja") for folder in environ.get("PATH", "").split(":")]
+def is_shim(program: str) -> bool:
+    return is_view(os.path.dirname(os.path.dirname(os.path.realpath(program))))
+
+
+def find_real_tool(name: str, bundled: str, environ: dict[str, str]) -> str | None:
+    """Return the first make or ninja that is no shim: one on PATH, or else the bundled one.
+
+    A script may look its own name up on PATH, and so come back here. It is noted in `environ`,
+    and tried again only if there is nothing else.
+    """
+    on_path = [os.path.join(folder, name) for folder in environ.get("PATH", "").split(":")]
+    chain = environ.get(CHAIN_VARIABLE, "").split()
+    tried: list[tuple[int, int, str, str]] = []  # visits so far, rank, mark, path
     for candidate in filter(is_executable, [*on_path, bundled]):
-        prefix = os.path.dirname(os.path.dirname(os.path.realpath(candidate)))
-        if not is_view(prefix):
+        if is_shim(candidate):
+            continue
+        if not _is_script(candidate):
             return os.path.abspath(candidate)
-    return None
+        mark = f"{name}-{os.stat(candidate).st_ino}"
+        tried.append((chain.count(mark), len(tried), mark, candidate))
+        if mark not in chain:
+            break
+    if not tried or min(tried)[0] >= _MOST_SCRIPT_VISITS:
+        return None
+    _, _, mark, script = min(tried)
+    environ[CHAIN_VARIABLE] = " ".join([*chain, mark])
+    return os.path.abspath(script)
+
+
+def _is_script(program: str) -> bool:
+    try:
+        with open(program, "rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:  # one that cannot be read is no script
+        return False
+
+
+def enter(role: str, stores: Sequence[str], environ: Mapping[str, str]) -> dict[str, str] | None:
+    """Give the environment for the real compiler, or None if it only ever calls its shim.
+
+    A wrapper that calls $CXX, or the next nvcc on PATH, finds the shim again. The second time it
+    is shown none of ours.
+    """
+    chain = environ.get(CHAIN_VARIABLE, "").split()
+    if chain.count(role) >= _MOST_VISITS:
+        return None
+    entered = {**environ, CHAIN_VARIABLE: " ".join([*chain, role])}
+    if role in chain:
+        for name in _NAME_A_SHIM:
+            if is_inside(entered.get(name, ""), stores):
+                del entered[name]
+        path = entered.get("PATH", "").split(":")
+        entered["PATH"] = ":".join(folder for folder in path if not is_inside(folder, stores))
+    return entered
+
+
+def original_environment() -> dict[str, str]:
+    """Give os.environ without the LC_CTYPE that Python sets in the C locale (PEP 538)."""
+    environ = dict(os.environ)
+    if environ.get("LC_CTYPE") in ("C.UTF-8", "C.utf8", "UTF-8"):
+        try:
+            with open("/proc/self/environ", "rb") as file:
+                entries = os.fsdecode(file.read()).split("\0")
+        except OSError:  # no /proc: it stays
+            return environ
+        del environ["LC_CTYPE"]
+        for name, _, value in (entry.partition("=") for entry in entries):
+            if name == "LC_CTYPE":
+                environ[name] = value
+    return environ
 
 
 def replace_process(argv: list[str], environ: Mapping[str, str]) -> int:

@@ -15,6 +15,10 @@ def parse_standard(spelling: str) -> int | None:
     return int(year) if year.isdecimal() else None
 
 
+def is_below(spelling: str, least: int) -> bool:
+    return raise_standard(spelling, least) != spelling
+
+
 def raise_standard(spelling: str, least: int) -> str:
     """Return the standard `least` in the same dialect, unless `spelling` is that or later."""
     current = parse_standard(spelling)

@@ -48,13 +48,7 @@ class Unit(Record):
     @property
     def is_probe(self) -> bool:
         """Is it a build system's test of the compiler, and no part of the product?"""
-        path = os.path.abspath(self.source)
-        folder = os.path.basename(os.path.dirname(path))
-        is_temporary = folder.startswith("tmp") and len(folder) == _TEMPORARY_NAME_LENGTH
-        if is_temporary and path.endswith(".c"):  # as setup scripts write them
-            return True
-        places = f"{path} {os.getcwd()}"
-        return any(mark in places for mark in _BUILD_SYSTEM_PROBES)
+        return is_probe(self.source)
 
     @property
     def is_native(self) -> bool:
@@ -62,15 +56,51 @@ class Unit(Record):
         return any("=native" in flag or flag == "native" for flag in self.flags)
 
 
+class Product(Record):
+    """An object or a binary that a line writes."""
+
+    output: str
+    inputs: list[str]
+    is_link: bool
+    uses_torch: bool
+
+
 class Command(Record):
     argv: list[str]
     environ: dict[str, str]
     changes: Sequence[Change] = ()
     unit: Unit | None = None  # if it compiles one file to one object
+    products: Sequence[Product] = ()
 
 
 def uses_other_files(flags: list[str]) -> bool:
     return any(flag.startswith(_USE_OTHER_FILES) for flag in flags)
+
+
+def is_probe(file: str) -> bool:
+    path = os.path.abspath(file)
+    folder = os.path.basename(os.path.dirname(path))
+    is_temporary = folder.startswith("tmp") and len(folder) == _TEMPORARY_NAME_LENGTH
+    if is_temporary and path.endswith(".c"):  # as setup scripts write them
+        return True
+    places = f"{path} {os.getcwd()}"
+    return any(mark in places for mark in _BUILD_SYSTEM_PROBES)
+
+
+def find_products(
+    inputs: list[str], output: str, ending: str, include_dirs: list[str]
+) -> list[Product]:
+    """`output`: what -o names, if anything. `ending`: that of the default; empty for a link."""
+    if output or not ending:
+        made = {output or "a.out": inputs}
+    else:
+        made = {os.path.splitext(os.path.basename(name))[0] + ending: [name] for name in inputs}
+    uses_torch = includes_torch(include_dirs)
+    return [
+        Product(output=name, inputs=files, is_link=not ending, uses_torch=uses_torch)
+        for name, files in made.items()
+        if not name.startswith(("/dev/null", "/dev/std", "/dev/fd/", "/proc/", "-"))
+    ]
 
 
 def default_output(source: str) -> str:

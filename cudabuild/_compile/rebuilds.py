@@ -1,0 +1,99 @@
+"""Around a build's command: let make and ninja see the choices that we make for them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from .._core.console import Console
+from .._core.errors import UserError
+from .._core.process import Environ
+from .._runtime.execute import build_folder, choices, cmake_folder
+from .._runtime.execute.ledger import VISITED, Ledgers
+from .._runtime.protocol import ShimSettings
+from .._runtime.rewrite.inputs import read_settings, read_view
+from .._runtime.rewrite.remembered import VIEW_VARIABLE
+
+_log = logging.getLogger(__name__)
+_BUILD_FILES = (
+    *"Makefile makefile GNUmakefile build.ninja setup.py pyproject.toml".split(),
+    cmake_folder.CACHE,
+)
+
+
+@contextlib.contextmanager
+def keeping_in_step(
+    argv: Sequence[str], cwd: Path, sources: Iterable[Path], env: Environ, console: Console
+) -> Iterator[dict[str, str]]:
+    """Give the environment to run `argv` in. `sources`: the working trees of its packages.
+
+    The shims of make and ninja do the same at any depth, but a command may go round them.
+    """
+    if VIEW_VARIABLE not in env:
+        yield dict(env)
+        return
+    view, settings = read_view(env[VIEW_VARIABLE]), ShimSettings.parse(read_settings(env))
+    program = os.path.basename(argv[0])
+    seen = build_folder.with_assignments(argv[1:], env) if program.endswith("make") else env
+    now = {choices.BY_COMMAND: choices.current(view, settings, seen)}
+    folders = _build_folders(program, argv[1:], cwd, sources)
+    ledgers = Ledgers(view.stores)
+    try:
+        for folder in folders:
+            for line in build_folder.prepare(folder, view, choices.BY_COMMAND, now, env):
+                console.say(line)
+    except build_folder.CannotBuild as error:
+        raise UserError(error.cause, error.fix, 1) from None
+    try:
+        announcement = {**now, choices.FOLDER: next(iter(folders), "")}
+        yield {**env, choices.VARIABLE: json.dumps(announcement)}
+    finally:
+        # A make above us must see that the file is new; and a lone nvcc has no make to tell.
+        hides_narrowed = "MAKELEVEL" not in env and program != "nvcc"
+        _leave(ledgers, [*folders, *_visited(settings.session)], hides_narrowed, console)
+
+
+def _build_folders(
+    program: str, words: Sequence[str], cwd: Path, sources: Iterable[Path]
+) -> list[str]:
+    if program in ("make", "gmake", "ninja"):
+        return [build_folder.working_folder(words, str(cwd))]
+    if "cmake" in program:
+        return [] if "--fresh" in words else _cmake_folders(words, cwd)
+    trees = list(sources)
+    if program.endswith("sh"):
+        trees.append(cwd)
+    built = (tree for tree in trees if any(os.path.exists(tree / name) for name in _BUILD_FILES))
+    return list(dict.fromkeys(map(os.path.realpath, built)))
+
+
+def _cmake_folders(words: Sequence[str], cwd: Path) -> list[str]:
+    named = [
+        word.removeprefix("-B").removeprefix("=")
+        for previous, word in zip(["", *words], words)
+        if previous in ("-B", "--build") or (word.startswith("-B") and word != "-B")
+    ]
+    if not named and not {"-E", "-P", "--version", "--install", "--preset"} & set(words):
+        named = [*(word for word in words if not word.startswith("-")), "."]
+    folders = (os.path.realpath(cwd / name) for name in named)
+    return [folder for folder in folders if os.path.isfile(f"{folder}/{cmake_folder.CACHE}")][:1]
+
+
+def _visited(session: str) -> set[str]:
+    try:
+        return set(filter(None, os.fsdecode(Path(session, VISITED).read_bytes()).split("\0")))
+    except FileNotFoundError:  # nothing was built
+        return set()
+
+
+def _leave(ledgers: Ledgers, folders: list[str], hides_narrowed: bool, console: Console) -> None:
+    try:
+        count = ledgers.leave(folders, hides_narrowed)
+    except OSError as error:
+        console.say(f"clean before a build without cudabuild: cannot mark its objects: {error}")
+        return
+    _log.debug("%d narrowed files are out of date for a build without cudabuild", count)

@@ -1,0 +1,211 @@
+"""Which choices each object was made with, so that other choices put it out of date.
+
+A file is put out of date by a time before its source's, which make, ninja and setuptools all
+understand. It gets its own time back once the choices are the same again. The ledgers lie in the
+state folder, in a tree that mirrors the build folders; a line replaces earlier ones for its file.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+
+from ..rewrite.record import Record
+from ..rewrite.search_paths import is_inside
+from .choices import BY_COMMAND, BY_TOOL
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+    from typing import Any
+
+    from .choices import Choices
+
+VISITED = "built-folders"  # in a session's folder: where its command has built, NUL after each
+_TREE = "ledgers-v1"
+_NAME = ".ledger"
+_SECOND = 10**9
+_SPARE_LINES = 1000
+
+
+class Entry(Record):
+    output: str
+    choices: dict[str, Choices]  # by who saw them; only those that bear on this file
+    oldest_input: int  # as all times here, in nanoseconds
+    is_narrowed: bool = False
+    objects: Sequence[str] = ()  # that a link reads
+    own_time: int = 0  # with `early_time`, set while the file is out of date by our doing
+    early_time: int = 0
+    is_reported: bool = False
+
+
+class Ledgers:
+    """All methods may raise OSError."""
+
+    def __init__(self, stores: Sequence[str]) -> None:
+        self._tree = os.path.join(os.path.dirname(stores[0]), _TREE)
+
+    def add(self, entry: Entry, began_in: str) -> None:
+        """`began_in`: the folder in which the build began, if it has one."""
+        folder = os.path.dirname(entry.output)
+        self._append(folder, vars(entry))
+        if began_in and not is_inside(folder, [began_in]):
+            self._append(began_in, {"see": folder})
+
+    def compare(self, folder: str, viewer: str, now: dict[str, Choices]) -> tuple[int, list[str]]:
+        """Put what was made with other choices out of date, and all else back as it was.
+
+        Returns how many files that is news for, and the subjects in which the choices differ.
+        """
+        entries = self._read_below([folder])
+        floor = min((entry.oldest_input for entry in entries), default=0)
+        own = {
+            entry.output: {
+                n for n, value in entry.choices[viewer].items() if now[viewer][n] != value
+            }
+            for entry in entries
+        }
+        count, subjects = 0, set[str]()
+        for entry in entries:
+            # A binary goes with its objects, at which setuptools does not look.
+            differing = own[entry.output].union(*(own.get(name, ()) for name in entry.objects))
+            if not differing:
+                choices = dict(entry.choices)
+                if viewer == BY_TOOL:  # which has the last word
+                    choices[BY_COMMAND] = {name: now[BY_COMMAND][name] for name in choices[viewer]}
+                self._update(entry, _restore(entry).replace(choices=choices))
+                continue
+            changed = _put_out_of_date(entry, floor)
+            if changed.early_time and not entry.is_reported:
+                count, subjects = count + 1, subjects | differing
+            self._update(entry, changed.replace(is_reported=bool(changed.early_time)))
+        return count, sorted(subjects)
+
+    def leave(self, folders: Iterable[str], hides_narrowed: bool) -> int:
+        """Leave only narrowed files out of date, for the plain command. Returns how many."""
+        entries = self._read_below(folders)
+        narrowed = {entry.output for entry in entries if entry.is_narrowed and hides_narrowed}
+        floor = min((entry.oldest_input for entry in entries), default=0)
+        count = 0
+        for entry in entries:
+            if entry.output in narrowed or _is_trusted_without_objects(entry, narrowed):
+                changed = _put_out_of_date(entry, floor)
+                count += bool(changed.early_time)
+                self._update(entry, changed.replace(is_reported=False))
+            else:
+                self._update(entry, _restore(entry))
+        return count
+
+    def _notice_rewrite(self, entry: Entry) -> Entry:
+        """Allow for a file that we put out of date, and that was then made without our shims."""
+        if not entry.early_time or _modified(entry.output) in (0, entry.early_time):
+            return entry
+        # If it was made so in a build of ours, it always will be, and no choice bears on it.
+        choices = {BY_COMMAND: {}, BY_TOOL: {}} if entry.is_reported else entry.choices
+        changed = Entry(output=entry.output, choices=choices, oldest_input=entry.oldest_input)
+        self._update(entry, changed)
+        return changed
+
+    def _update(self, entry: Entry, changed: Entry) -> None:
+        if changed != entry:
+            self._append(os.path.dirname(entry.output), vars(changed))
+
+    def _path(self, folder: str) -> str:
+        return f"{self._tree}{folder}/{_NAME}"
+
+    def _append(self, folder: str, line: dict[str, Any]) -> None:
+        path = self._path(folder)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab", buffering=0) as file:
+            # The line break comes first, so that a line cut short by a crash spoils no other.
+            file.write(b"\n" + json.dumps(line).encode())
+
+    def _read_below(self, roots: Iterable[str]) -> list[Entry]:
+        pending = [
+            mirror[len(self._tree) :]
+            for root in roots
+            for mirror, _, names in os.walk(self._tree + root)
+            if _NAME in names
+        ]
+        entries, seen = [], set()
+        while pending:
+            folder = pending.pop()
+            if folder in seen:
+                continue
+            seen.add(folder)
+            for line in self._read(folder):
+                if "see" in line:
+                    pending.append(line["see"])
+                else:
+                    entries.append(self._notice_rewrite(Entry.from_dict(line)))
+        return entries
+
+    def _read(self, folder: str) -> list[dict[str, Any]]:
+        """Give the lines that count. Drop the ledger of a folder that is gone."""
+        path = self._path(folder)
+        try:
+            if not os.path.isdir(folder):
+                os.unlink(path)
+                os.removedirs(os.path.dirname(path))
+            with open(path, "rb") as file:
+                texts = file.read().split(b"\n")
+        except OSError:  # there is none, or the mirror of the folder holds others
+            return []
+        lines = {}
+        for text in texts:
+            try:
+                line = json.loads(text)
+            except ValueError:  # empty, or cut short
+                continue
+            lines[line.get("see") or line["output"]] = line
+        if len(texts) > 2 * len(lines) + _SPARE_LINES:
+            with open(f"{path}.{os.getpid()}", "w", encoding="ascii") as shorter:
+                shorter.write("\n".join(map(json.dumps, lines.values())))
+            os.replace(shorter.name, path)
+        return list(lines.values())
+
+
+def resolve(file: str) -> str:
+    """Give the path by which a ledger knows a file."""
+    folder, name = os.path.split(file)
+    return os.path.join(os.path.realpath(folder) if folder else os.getcwd(), name)
+
+
+def note_visit(session: str, folder: str) -> None:
+    if session:
+        with open(os.path.join(session, VISITED), "ab", buffering=0) as file:
+            file.write(os.fsencode(folder) + b"\0")
+
+
+def _is_trusted_without_objects(link: Entry, narrowed: set[str]) -> bool:
+    """setuptools compares a binary with its sources; so does make once it has deleted objects."""
+    linked = narrowed.intersection(link.objects)
+    return bool(linked) and ("/lib.linux-" in link.output or not all(map(os.path.exists, linked)))
+
+
+def _modified(path: str) -> int:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:  # cleaned away
+        return 0
+
+
+def _set_modified(path: str, time: int) -> int:
+    """Return the time as the file system has rounded it."""
+    os.utime(path, ns=(os.stat(path).st_atime_ns, time))
+    return _modified(path)
+
+
+def _put_out_of_date(entry: Entry, floor: int) -> Entry:
+    time = _modified(entry.output)
+    if entry.early_time or not time:
+        return entry
+    # Each build gets another time: rsync and `cmake --install` take equal times for equal files.
+    early = max(_SECOND, floor - (2 + time // _SECOND % 600) * _SECOND)
+    return entry.replace(own_time=time, early_time=_set_modified(entry.output, early))
+
+
+def _restore(entry: Entry) -> Entry:
+    if entry.early_time and _modified(entry.output):
+        _set_modified(entry.output, entry.own_time)
+    return entry.replace(own_time=0, early_time=0, is_reported=False)
