@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from .._core.archs import Arch
 from .._core.versions import format_version
 from .._toolchain.view import View
 
 _PLACEHOLDER = r"\{(view|\w+\.\w+)\}"
+_GENERAL = "view cc.path jobs.count archs.bazel archs.torch archs.plain archs.numbers".split()
+_OF_A_COMPONENT = "prefix root include version major lib".split()
+
+
+def placeholder_names(components: Iterable[str]) -> set[str]:
+    return {*_GENERAL, *(f"{name}.{part}" for name in components for part in _OF_A_COMPONENT)}
 
 
 def fill_placeholders(templates: Mapping[str, str], view: View, jobs: int = 1) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -15,7 +16,7 @@ from .._core.errors import UserError
 from .._core.files import Table, check_table, place_of
 from .._core.process import Environ, is_on
 from .._core.requirements import canonical_name
-from .releases import Condition, is_valid_range, newest_allowed
+from .releases import Condition, is_empty_range, is_valid_range, newest_allowed
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _NESTED: dict[str, dict[str, type]] = {
@@ -97,7 +98,11 @@ class Recipes:
     """A site's or user's files are read at once, so that a mistake shows; ours only when needed."""
 
     def __init__(self, data_dirs: Iterable[Path]) -> None:
-        self._added = _files_by_name(added_files("recipes", data_dirs))
+        data_dirs = list(data_dirs)
+        entries = list(added_files("recipes", data_dirs))
+        self._added = _files_by_name(entries)
+        if entries:
+            _warn_of_mistakes(entries, data_dirs)
 
     @functools.cached_property
     def _shipped(self) -> dict[str, _RecipeFile]:
@@ -149,6 +154,18 @@ class Recipes:
         return None
 
 
+def _warn_of_mistakes(entries: Sequence[tuple[Path, Table]], data_dirs: Sequence[Path]) -> None:
+    """These are no errors: release 0.1.0 took such recipes, and they must still open."""
+    from .._toolchain.kinds import load_kinds
+    from .recipe_mistakes import find_mistakes
+
+    components = load_kinds(data_dirs)
+    for path, entry in entries:
+        for table in (entry, *entry.get("release", ())):
+            for key, cause, fix in find_mistakes(table, components):
+                logging.getLogger(__name__).warning("%s: %s; %s", place_of(key, path), cause, fix)
+
+
 def _files_by_name(entries: Iterable[tuple[Path, Table]]) -> dict[str, _RecipeFile]:
     files = [_read(entry, path) for path, entry in entries]
     return {
@@ -171,10 +188,18 @@ def _read_release(entry: Table, path: Path) -> tuple[Condition, Table]:
         cause = f"{place_of('release', path)}: a [[release]] does not say which releases it is for"
         raise UserError(cause, 'add a line such as versions = ">=2.7,<2.8"')
     # Ours are checked by a test, which spares every start the import of `packaging`.
-    if not path.is_relative_to(SHIPPED) and not is_valid_range(condition.versions):
-        cause = f"{path}: versions is {condition.versions!r}, which is no range of versions"
-        raise UserError(cause, 'write it as pip would, such as ">=2.7,<2.8" or "==2.7.*"')
+    if not path.is_relative_to(SHIPPED):
+        _check_range(condition.versions, path)
     return condition, keys
+
+
+def _check_range(versions: str, path: Path) -> None:
+    if not is_valid_range(versions):
+        cause = f"{path}: versions is {versions!r}, which is no range of versions"
+        raise UserError(cause, 'write it as pip would, such as ">=2.7,<2.8" or "==2.7.*"')
+    if is_empty_range(versions):
+        cause = f"{path}: versions is {versions!r}, which no version satisfies"
+        raise UserError(cause, "a comma means `and`: give each range a [[release]] of its own")
 
 
 def _checked_keys(

@@ -43,6 +43,21 @@ def is_valid_range(versions: str) -> bool:
     return True
 
 
+def is_empty_range(versions: str) -> bool:
+    """Tell whether a valid specifier surely admits nothing, by trying what lies at its bounds."""
+    from packaging.specifiers import SpecifierSet
+
+    specifier = SpecifierSet(versions)
+    candidates = ["0"]
+    for clause in specifier:
+        bound = clause.version.removesuffix(".*")
+        if not bound.replace(".", "").isdigit():  # a pre- or post-release has other neighbours
+            return False
+        *series, last = bound.split(".")
+        candidates += [bound, f"{bound}.0.0.0.1", ".".join([*series, str(int(last) + 1)])]
+    return not any(candidate in specifier for candidate in candidates)
+
+
 def is_in_range(version: str, versions: str) -> bool:
     """Match a version against a specifier. An unknown version counts as the newest."""
     if not version:  # the usual case at the start, which so goes without `packaging`

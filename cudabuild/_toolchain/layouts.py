@@ -151,7 +151,7 @@ class Listings:
 
 def _definition(macro: str, header: str) -> str:
     """Give the first word of a macro's first definition. Only the lines that name it are parsed."""
-    position = -1 if macro[0].isdigit() else header.find(macro)
+    position = -1 if not macro or macro[0].isdigit() else header.find(macro)
     while position >= 0:
         found = _DEFINE.search(header, header.rfind("\n", 0, position) + 1, position + 200)
         if found and found[1] == macro:
@@ -166,6 +166,8 @@ def _number(value: str) -> int:
 
 
 def _split(number: int, divisors: Sequence[int]) -> Version:
+    if number < divisors[0]:  # from before the component took this numbering
+        return (number,)
     parts = []
     for divisor in divisors:
         part, number = divmod(number, divisor)

@@ -50,6 +50,7 @@ def test_a_release_replaces_any_key(tmp_path, key):
     ("release", "cause"),
     [
         ('versions = "2.7"', "no range of versions"),
+        ('versions = ">=3,<2"', "no version satisfies"),
         ('least_cuda = "12"', "does not say which releases"),
         ('versions = "<2"\nleast_cuda = 12', "least_cuda is 12"),
         ('versions = "<2"\nprebuilt = { glibc = "2.31" }', "force is missing"),
