@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from .._checks.removed_apis import check_removed_apis
 from .._core.finding import WARNING, Finding, apply_ignores
 from .._driver import report
+from .._driver.foresight import foresee_libraries
 from .._driver.plan import Plan, make_plan
 from .._driver.survey import Call, survey_and_check
-from .._host.installed import list_distributions
-from .._host.preloads import packages_served
-from .._host.python import TargetPython
-from .._package.prebuilt_parts import prebuilt_parts
-from .._package.recipes import Recipes
+from .._host.binaries import TargetBinaries
+from .._package.known_packages import find_known_packages
 from .._toolchain.cuda.fetch import will_fetch_toolkit
 from .._toolchain.view import make_view
 from .output import print_findings
@@ -48,16 +46,12 @@ def _further_findings(plan: Plan, probes: bool) -> Iterator[Finding]:
 
         make_view(plan.view, survey.call.environ)
         yield from probe_components(toolchain, plan.environment(), survey.fixes)
-    if toolchain.python and _has_known_packages(toolchain.python, survey.recipes):
-        from .._diagnose.verify.environment import check_known_packages
-        from .._driver.verification import surroundings_of
+    yield from foresee_libraries(survey)
+    binaries = TargetBinaries(toolchain.python, toolchain.torch, survey.call.environ)
+    if known := find_known_packages(binaries, survey.recipes):
+        from .._diagnose.verify.environment import check_known_packages  # slow to import
+        from .._driver.verification import check_job_variables, surroundings_of
 
-        yield from check_known_packages(surroundings_of(survey))
-
-
-def _has_known_packages(python: TargetPython, recipes: Recipes) -> bool:
-    """Without any, `doctor` is spared the import of the whole of `verify`."""
-    present = list_distributions(python.path)
-    return any(map(packages_served, python.site_folders)) or any(
-        package.stamp or prebuilt_parts(package, present, recipes) for package in present.values()
-    )
+        surroundings = surroundings_of(survey, binaries)
+        yield from check_known_packages(known, surroundings)
+        yield from check_job_variables([one.package for one in known], survey, surroundings)

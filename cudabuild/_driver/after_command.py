@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from .._core.finding import ERROR, WARNING, Finding, apply_ignores, errors
 from .._core.fix import Fix
@@ -47,6 +49,8 @@ def find_stale_packages(build: Build) -> Outcome:
             build.must_compile.add(name)
     for name in sorted(_asked_for(build, present)):
         is_bad_download = name in build.downloaded and name in build.must_compile
+        if _is_wheel_just_taken(build, present[name]):
+            continue
         if is_bad_download or checks.is_for_other_torch(present[name], surroundings):
             source = surroundings.reinstaller.source_words(present[name])
             facts = build.plan.command_facts
@@ -55,6 +59,18 @@ def find_stale_packages(build: Build) -> Outcome:
                 variables = present[name].stamp.get("variables", {})
                 build.call = build.call._replace(environ={**variables, **build.call.environ})
     return Replan(Reason.STALE_PACKAGES) if build.rebuilds else Done()
+
+
+def _is_wheel_just_taken(build: Build, package: Distribution) -> bool:
+    """Asking for it by name again would only install the same wheel."""
+    is_ready_made = not package.stamp and package.name not in build.built
+    return (
+        is_ready_made and _is_fresh(build, package) and bool(build.call.request.named(package.name))
+    )
+
+
+def _is_fresh(build: Build, package: Distribution) -> bool:
+    return package.info.stat().st_ctime_ns >= build.command_started_ns
 
 
 def rebuild_stale_packages(build: Build) -> Outcome:
@@ -74,42 +90,77 @@ def rebuild_stale_packages(build: Build) -> Outcome:
     return Done()
 
 
+class _Scope(NamedTuple):
+    """The installed packages that a command has to answer for."""
+
+    new: set[str]
+    asked_for: set[str]
+    concerned: set[str]  # those too that a new torch or library may have broken
+
+
 def verify(build: Build) -> Outcome:
     survey, settings = build.survey, build.call.settings
+    python = survey.toolchain.python
     found: list[Finding] = []
     if build.call.request.activity is Activity.SETUP_SCRIPT and settings.verify:
         found += verification.check_setup_script(build.plan, build.command_started_ns)
+    elif python and (sites := build.call.frontend.other_sites(python)):
+        found += _verify_other_sites(build, sites)
     elif build.supply or build.built:
-        unchanged = build.supply.binaries if build.supply and not build.rebuilds else None
-        surroundings = verification.surroundings_of(survey, unchanged)
-        found += _check_packages(build, surroundings)
-    if settings.verify:
-        found += verification.check_other_sites(survey, build.command_started_ns)
+        found += _verify_environment(build)
     return Done(apply_ignores(found, settings.ignore))
 
 
-def _check_packages(build: Build, surroundings: Surroundings) -> list[Finding]:
-    call, present = build.call, surroundings.binaries.distributions
-    stale = _check_staleness(build, surroundings) if build.supply else {}
+def _verify_environment(build: Build) -> list[Finding]:
+    call, supply = build.call, build.supply
+    unchanged = supply.binaries if supply and not build.rebuilds else None
+    surroundings = verification.surroundings_of(build.survey, unchanged)
+    if supply is None:
+        return _check_packages(build, surroundings, _Scope(set(), set(), set()))
+    present, ours = surroundings.binaries.distributions, _ours(build)
+    scope = _Scope(_new(build, present), _asked_for(build, present), _concerned(build, present))
+    found = _check_packages(build, surroundings, scope)
+    _note_job_lines(build, scope.new | ours)
+    if call.settings.verify and not errors(found) and call.request.with_dependencies:
+        found += verification.check_imports(ours, build.plan, surroundings)
+    return [supply.with_own_advice(finding) for finding in found]
+
+
+def _verify_other_sites(build: Build, sites: Sequence[Path]) -> list[Finding]:
+    """Check what has just gone into folders that Python does not own, as by --target."""
+    surroundings = verification.surroundings_with(sites, build.survey)
+    there = [one for one in surroundings.binaries.distributions.values() if one.site in sites]
+    new = {package.name for package in there if _is_fresh(build, package)}
+    _note_job_lines(build, new | _ours(build))
+    found = _check_packages(build, surroundings, _Scope(new, new, new))
+    return list(map(verification.for_other_site, found))
+
+
+def _note_job_lines(build: Build, names: set[str]) -> None:
+    survey = build.survey
+    needs = find_job_needs(names, survey.recipes, build.plan.view, survey.hints.modules)
+    build.job_lines = needs.script_lines()
+    if _ours(build):
+        build.job_lines += build.call.frontend.lines_for_job
+
+
+def _ours(build: Build) -> set[str]:
+    return {name for name, package in build.built.items() if package.subject.is_ours}
+
+
+def _check_packages(build: Build, surroundings: Surroundings, scope: _Scope) -> list[Finding]:
+    present, ours = surroundings.binaries.distributions, _ours(build)
+    stale = _check_staleness(surroundings, scope)
     found = list(dict.fromkeys(stale.values()))
-    ours = {name for name, package in build.built.items() if package.subject.is_ours}
-    for name in sorted(ours - stale.keys()) if call.settings.verify else ():
+    if not build.call.settings.verify:
+        return found
+    for name in sorted(ours - stale.keys()):
         of_package = verification.check_built(build.built[name], build.plan, surroundings)
         found += of_package if name in build.downloaded else map(_for_fresh_build, of_package)
-    if build.supply is None:
-        return found
-    touched = _new(build, present) | ours
-    needs = find_job_needs(
-        touched, build.survey.recipes, build.plan.view, build.survey.hints.modules
-    )
-    build.job_lines = needs.script_lines()
-    if call.settings.verify:
-        for name in sorted(_asked_for(build, present) - ours):
-            found += checks.check_prebuilt_parts(present[name], surroundings)
-            found += checks.check_nvidia_libraries(present[name], surroundings)
-        if not errors(found) and call.request.with_dependencies:
-            found += verification.check_imports(ours, build.plan, surroundings)
-    return [build.supply.with_own_advice(finding) for finding in found]
+    for name in sorted(scope.asked_for - ours):
+        found += checks.check_prebuilt_parts(present[name], surroundings)
+        found += checks.check_nvidia_libraries(present[name], surroundings)
+    return found
 
 
 def _for_fresh_build(finding: Finding) -> Finding:
@@ -119,10 +170,10 @@ def _for_fresh_build(finding: Finding) -> Finding:
     return finding._replace(fix=Fix.advice("take a release whose source supports this torch"))
 
 
-def _check_staleness(build: Build, surroundings: Surroundings) -> dict[str, Finding]:
+def _check_staleness(surroundings: Surroundings, scope: _Scope) -> dict[str, Finding]:
     """Give a finding for each package that is still for another torch."""
     present, torch = surroundings.binaries.distributions, surroundings.binaries.torch
-    asked, concerned = _asked_for(build, present), sorted(_concerned(build, present))
+    asked, concerned = scope.asked_for, sorted(scope.concerned)
     stale = [name for name in concerned if checks.is_for_other_torch(present[name], surroundings)]
     found = {}
     for name in filter(asked.__contains__, stale):
@@ -134,7 +185,7 @@ def _check_staleness(build: Build, surroundings: Surroundings) -> dict[str, Find
         found[name] = Finding("built-for-other-torch", ERROR, message, fix)
     if others := [name for name in stale if name not in asked]:
         cause = "these were built for another torch than the one installed"
-        if "torch" in _new(build, present):
+        if "torch" in scope.new:
             cause = "torch was replaced, and these were built for the one before"
         message = f"{cause}: {', '.join(others)}"
         fix = surroundings.reinstaller.fix([present[name] for name in others])

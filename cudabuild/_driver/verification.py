@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._core.files import files_in
-from .._core.finding import Finding
-from .._core.fix import Fix
+from .._core.finding import WARNING, Finding
+from .._core.fix import Fix, RunCudabuild
 from .._core.process import Environ
 from .._core.requirements import canonical_name
 from .._diagnose.explain.diagnose import Diagnoser
@@ -23,7 +23,8 @@ from .._package.hook_service import Package
 from .._package.job_needs import find_job_needs
 from .._package.library_supply import LibrarySupply
 from .._package.prebuilt_parts import prebuilt_parts
-from .plan import Plan
+from .._toolchain.view import make_view
+from .plan import Plan, make_plan
 from .survey import Survey
 
 
@@ -99,24 +100,56 @@ def check_setup_script(plan: Plan, started_ns: int) -> list[Finding]:
     return list(checks.check_tree(subject.name, files, subject.recipe, facts, surroundings))
 
 
-def check_other_sites(survey: Survey, started_ns: int) -> Iterator[Finding]:
-    """Check NVIDIA's libraries for what has just gone into a folder that Python does not own."""
+def surroundings_with(sites: Sequence[Path], survey: Survey) -> Surroundings:
+    """Give what a job sees that has these folders on PYTHONPATH."""
     call, python = survey.call, survey.toolchain.python
-    sites = call.frontend.other_sites(python) if python else []
-    if python is None or not sites:
-        return
+    assert python is not None
     python = python._replace(path=(*sites, *python.path))
     binaries = TargetBinaries(python, find_torch(python, call.storage), call.environ)
-    surroundings = surroundings_of(survey, binaries)
-    # Python reads no .pth file in a folder on PYTHONPATH, so nothing could load a newer copy first.
-    fix = Fix.advice("install it into a virtual environment: there a newer library can be added")
-    for package in binaries.distributions.values():
-        if package.site in sites and package.info.stat().st_ctime_ns >= started_ns:
-            found = [
-                *checks.check_prebuilt_parts(package, surroundings),
-                *checks.check_nvidia_libraries(package, surroundings),
-            ]
-            yield from (one._replace(fix=fix) for one in found if one.code == "library-too-old")
+    return surroundings_of(survey, binaries)
+
+
+def for_other_site(finding: Finding) -> Finding:
+    """Our usual fixes would install into the environment, and leave that folder as it is."""
+    if finding.code == "library-too-old":
+        # Python reads no .pth file in a folder on PYTHONPATH, so nothing could load a newer copy.
+        advice = "install it into a virtual environment: there a newer library can be added"
+    elif any(isinstance(step, RunCudabuild) for step in finding.fix.steps):
+        advice = "build it from its source, into the same folder"
+    else:
+        return finding
+    return finding._replace(fix=Fix.advice(advice))
+
+
+def check_job_variables(
+    packages: Iterable[Distribution], survey: Survey, surroundings: Surroundings
+) -> Iterator[Finding]:
+    """A package that loads its own parts looks for NVIDIA's wheels only beside itself."""
+    torch, environ = survey.toolchain.torch, survey.call.environ
+    for package in packages:
+        if torch is None or torch.folder.parent.resolve() == package.site.resolve():
+            continue
+        if not prebuilt_parts(package, surroundings.binaries.distributions, survey.recipes):
+            continue
+        view = make_plan(survey).view
+        needs = find_job_needs([package.name], survey.recipes, view, survey.hints.modules)
+        unset = {name: value for name, value in needs.variables.items() if not environ.get(name)}
+        if any(Path(value).is_relative_to(view.folder) for value in unset.values()):
+            make_view(view, environ)  # or the fix would name a folder that is not there
+        if unset:
+            message = (
+                f"{package.name} does not look for NVIDIA's libraries beside torch, in "
+                f"{torch.folder.parent}: plain python may not import it without {', '.join(unset)}"
+            )
+            fix = _set_variables(unset).with_note("in the job too; or start it behind cudabuild")
+            yield Finding("missing-library", WARNING, message, fix)
+
+
+def _set_variables(variables: Mapping[str, str]) -> Fix:
+    fix = Fix()
+    for name, value in variables.items():
+        fix = fix.then(Fix.set_variable(name, value))
+    return fix
 
 
 def check_imports(names: Iterable[str], plan: Plan, surroundings: Surroundings) -> list[Finding]:
@@ -139,9 +172,7 @@ def try_import(
     def fix_for(output: str) -> Fix:
         cause = diagnoser_of(survey).diagnose_text(output)[0]
         needs = find_job_needs([package.name], survey.recipes, plan.view, survey.hints.modules)
-        fix = Fix()
-        for name, value in needs.changes_to(environ).items():
-            fix = fix.then(Fix.set_variable(name, value))
+        fix = _set_variables(needs.changes_to(environ))
         return fix if fix.steps and cause.code in ("unknown", "no-toolkit") else cause.fix
 
     return check_import(package, surroundings, environ, bool(survey.machine.gpus), fix_for)

@@ -12,7 +12,8 @@ from . import fatbin
 _SYMBOL = struct.Struct("<IBBHQQ")  # Elf64_Sym
 _RELOCATION = struct.Struct("<QIIq")  # Elf64_Rela, with r_info split into type and symbol
 _STB_LOCAL, _STB_WEAK = 0, 2
-_DF_BIND_NOW, _DF_1_NOW = 8, 1
+_DF_BIND_NOW, _DF_1_NOW, _DF_1_NOOPEN = 8, 1, 0x40
+_STATIC_TLS_RELOCATION = {"EM_X86_64": 18, "EM_AARCH64": 1030, "EM_PPC64": 73}  # TPOFF64, TPREL
 _VER_FLG_BASE, _VER_FLG_WEAK = 1, 2
 _HIDDEN_VERSION = 0x8000
 _NO_VERSION, _OLDEST_VERSION = 1, 2  # indexes in .gnu.version
@@ -48,6 +49,8 @@ class SharedLibrary:
         self._extents: dict[str, tuple[int, int]] = {
             name: (section["sh_offset"], section["sh_size"]) for name, section in sections.items()
         }
+        thread_local = [sections[name] for name in (".tdata", ".tbss") if name in sections]
+        self._tls_size: int = sum(section["sh_size"] for section in thread_local)
         self._read_tags(list(sections[".dynamic"].iter_tags()) if ".dynamic" in sections else [])
         self._read_versions(sections.get(".gnu.version_r"), sections.get(".gnu.version_d"))
 
@@ -59,6 +62,7 @@ class SharedLibrary:
         self.needed: list[str] = [tag.needed for tag in named("DT_NEEDED")]
         self.rpath = [folder for tag in named("DT_RPATH") for folder in tag.rpath.split(":")]
         self.runpath = [folder for tag in named("DT_RUNPATH") for folder in tag.runpath.split(":")]
+        self.forbids_dlopen = any(tag.entry.d_val & _DF_1_NOOPEN for tag in named("DT_FLAGS_1"))
         self.binds_now = (
             bool(named("DT_BIND_NOW"))
             or any(tag.entry.d_val & _DF_BIND_NOW for tag in named("DT_FLAGS"))
@@ -123,6 +127,18 @@ class SharedLibrary:
                 is_lazy = number not in eager and not self.binds_now
                 found.append(Reference(name, version, soname, is_lazy))
         return found
+
+    @functools.cached_property
+    def static_tls_size(self) -> int:
+        """The bytes of thread-local storage that it needs in the block that ld.so made at start."""
+        table = self._section(".rela.dyn", _RELOCATION.size) if self._tls_size else b""
+        wanted = _STATIC_TLS_RELOCATION.get(self.machine)
+        for _, kind, symbol, _ in _RELOCATION.iter_unpack(table):
+            if kind == wanted and (
+                symbol == 0 or self._symbols[symbol][2]
+            ):  # a variable of its own
+                return self._tls_size
+        return 0
 
     def defines(self, reference: Reference) -> bool:
         """Tell whether ld.so would bind the reference here, as check_match in dl-lookup.c does."""

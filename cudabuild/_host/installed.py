@@ -58,7 +58,7 @@ class Distribution(NamedTuple):
         try:
             texts = PathDistribution(self.info).requires or []
         except (OSError, ValueError, TypeError) as error:
-            _log.debug("cannot read the metadata in %s: %r", self.info, error)
+            _log.warning("cannot read the metadata in %s: %r", self.info, error)
             return []
         return list(filter(None, map(parse_requirement, texts)))
 

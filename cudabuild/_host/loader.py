@@ -21,10 +21,15 @@ from .system import MULTIARCH, SYSTEM_LIBRARY_FOLDERS
 
 _log = logging.getLogger(__name__)
 
+STATIC_TLS_TUNABLE = "glibc.rtld.optional_static_tls"
+# glibc keeps about 1,664 bytes for dlopen, 512 of them by the tunable; alignment may add some.
+_STATIC_TLS_ROOM, _STATIC_TLS_BY_DEFAULT = 1536, 512
+
 
 class MissingLibrary(NamedTuple):
     user: SharedLibrary
     soname: str
+    impostor: Path | None = None  # a file of that name that is no library: the search ends there
 
 
 class MissingVersion(NamedTuple):
@@ -108,7 +113,11 @@ class DynamicLoader:
         interpreter = [self._python.resolve()] if self._python else []
         named = re.findall(r"[^\s:]+", self._environ.get("LD_PRELOAD", ""))
         found = [self._find(name, self._from_environment) for name in named]
-        for path in (*(library.path for library in found if library), *interpreter, *preloads):
+        for path in (
+            *(library.path for library in found if isinstance(library, SharedLibrary)),
+            *interpreter,
+            *preloads,
+        ):
             self._open_into(process, path, is_global=True)
         if with_torch and self._torch_folder:
             libraries = self._torch_folder / "lib"
@@ -146,16 +155,23 @@ class DynamicLoader:
             for soname in user.needed:
                 found = by_name.get(soname)
                 if found is None and user in loaded.new:
-                    found = self._find(soname, folders, user.machine)
-                    if found is None:
-                        loaded.missing_libraries.append(MissingLibrary(user, soname))
+                    met = self._find(soname, folders, user.machine)
+                    if not isinstance(met, SharedLibrary):
+                        loaded.missing_libraries.append(MissingLibrary(user, soname, met))
                         continue
+                    found = met
                     by_name[soname], inherited[found] = found, rpath
                     by_name.setdefault(found.soname or soname, found)
                     loaded.new.append(found)
                 if found and found not in loaded.scope:
                     loaded.scope.append(found)
         return loaded
+
+    @property
+    def static_tls_room(self) -> int:
+        """More bytes of static thread-local storage than this make dlopen fail."""
+        stated = re.findall(rf"{STATIC_TLS_TUNABLE}=(\d+)", self._environ.get("GLIBC_TUNABLES", ""))
+        return _STATIC_TLS_ROOM + (int(stated[-1]) if stated else _STATIC_TLS_BY_DEFAULT)
 
     @functools.cached_property
     def machine(self) -> str:
@@ -176,11 +192,16 @@ class DynamicLoader:
         listing = run_and_capture(["/sbin/ldconfig", "-p"], self._environ).stdout
         return dict(reversed(re.findall(r"^\s+(\S+) \([^)]*64[^)]*\) => (.+)", listing, re.M)))
 
-    def _find(self, soname: str, folders: Iterable[str], machine: str = "") -> SharedLibrary | None:
-        for path in self._candidates(soname, folders):
-            library = self.read(Path(path)) if os.path.isfile(path) else None
+    def _find(
+        self, soname: str, folders: Iterable[str], machine: str = ""
+    ) -> SharedLibrary | Path | None:
+        """Give the library, or the path of a file at which ld.so would give up."""
+        for path in map(Path, filter(os.path.isfile, self._candidates(soname, folders))):
+            library = self.read(path)
             if library and machine in ("", library.machine):
                 return library
+            if library is None and is_no_elf_file(path):
+                return path
         return None
 
     def _candidates(self, soname: str, folders: Iterable[str]) -> Iterator[str]:
@@ -194,6 +215,16 @@ class DynamicLoader:
                 yield from sorted(map(str, Path(folder).glob(f"glibc-hwcaps/*/{soname}")))
         yield self._system_cache.get(soname, "")
         yield from (f"{folder}/{soname}" for folder in sorted(SYSTEM_LIBRARY_FOLDERS))
+
+
+def is_no_elf_file(path: Path) -> bool:
+    """Tell whether a file can be read, and is something else, such as a linker script."""
+    try:
+        with path.open("rb") as file:
+            return file.read(4) != b"\x7fELF"
+    except OSError as error:  # ld.so passes over it too
+        _log.debug("cannot read %s: %s", path, error)
+        return False
 
 
 def _expand(folders: Iterable[str], origins: Sequence[Path]) -> list[str]:

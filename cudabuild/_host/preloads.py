@@ -34,7 +34,7 @@ def packages_served(site: Path) -> set[str]:
     except FileNotFoundError:
         return set()
     except (OSError, ValueError, KeyError, TypeError) as error:
-        _log.debug("the preloads in %s are unreadable: %r", site, error)
+        _log.warning("the preloads in %s are unreadable: %r", site, error)
         return set()
 
 

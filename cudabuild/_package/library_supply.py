@@ -70,24 +70,40 @@ class LibrarySupply:
     def provide_declared(self, recipe: Recipe) -> Iterator[Finding]:
         for shortfall in self.declared_shortfalls(recipe):
             if self.find_or_fetch(shortfall, recipe.name) is None:
-                message = (
-                    f"{recipe.name} would not import: it needs {shortfall.references[0].name}, "
-                    f"which {shortfall.provider.path} lacks"
+                yield self._would_not_import(recipe.name, shortfall)
+
+    def foresee_declared(self, recipe: Recipe) -> Iterator[Finding]:
+        """Tell what `provide_declared` would do, and fetch nothing."""
+        for shortfall in self.declared_shortfalls(recipe):
+            if self._find_copy(shortfall):
+                continue
+            requirements = self.requirements_for(shortfall)
+            if self.fetch and requirements:
+                self.say(
+                    f"{recipe.name} needs {_describe(shortfall)}: the install will get "
+                    f"{' or '.join(requirements)}, and stop if no index has it"
                 )
-                yield Finding("library-too-old", ERROR, message, self.advice())
+            else:
+                yield self._would_not_import(recipe.name, shortfall)
+
+    def _would_not_import(self, package: str, shortfall: Shortfall) -> Finding:
+        message = f"{package} would not import: it needs {_describe(shortfall)}"
+        return Finding("library-too-old", ERROR, message, self.advice())
+
+    def _find_copy(self, shortfall: Shortfall) -> Copy | None:
+        copies = [Copy(*copy) for copy in self.binaries.copies_of(shortfall.soname)]
+        copies += self._added_copies(shortfall.soname)
+        return next((copy for copy in copies if self._suffices(copy, shortfall)), None)
 
     def find_or_fetch(self, shortfall: Shortfall, package: str) -> Copy | None:
         """Give a copy of the library that has what is needed; None if there is none."""
-        copies = [Copy(*copy) for copy in self.binaries.copies_of(shortfall.soname)]
-        for copy in [*copies, *self._added_copies(shortfall.soname)]:
-            if self._suffices(copy, shortfall):
-                return copy
+        if copy := self._find_copy(shortfall):
+            return copy
         for requirement in self.requirements_for(shortfall) if self.fetch else ():
             if requirement not in self._tried:
                 self._tried.add(requirement)
                 self.say(
-                    f"{package} needs {shortfall.references[0].name}, which "
-                    f"{shortfall.provider.path} lacks: getting {requirement} "
+                    f"{package} needs {_describe(shortfall)}: getting {requirement} "
                     "(--no-add-libraries refuses)"
                 )
                 if fetched := self._fetch_copy(requirement, shortfall):
@@ -244,6 +260,10 @@ class LibrarySupply:
         kind = kind_of(soname, self.toolchain.kinds)
         component = self.toolchain.components.get(kind.name) if kind else None
         return component.lib / soname if component and component.lib else None
+
+
+def _describe(shortfall: Shortfall) -> str:
+    return f"{shortfall.references[0].name}, which {shortfall.provider.path} lacks"
 
 
 def _copies_in(folder: Path, soname: str) -> Iterator[Copy]:

@@ -36,6 +36,7 @@ def list_parts(script: Path, python: Path, source: Path, environ: Environ) -> li
         return [Part(**entry) for entry in json.loads(result.stdout.splitlines()[-1])]
     except (ValueError, TypeError, IndexError) as error:
         _log.debug("%s listed no parts: %r", script, error)
+        _log.warning("%s does not fit this source: which parts get built is not checked", script)
         return []
 
 

@@ -139,26 +139,33 @@ def test_the_added_copy_yields_once_the_user_installs_another(shell, index):
 @pytest.fixture
 def recipe(shell):
     def write(symbol):
-        text = 'name = "tiny"\nloads = ["tiny-core"]\nimport_name = "needy"\n'
+        text = 'name = "quick"\nloads = ["quick-core"]\nimport_name = "needy"\n'
+        text += 'runtime = { CURAND_HOME = "{curand.root}" }\n'
         text += f'[library_symbols]\n"{SONAME}" = "{symbol}"\n'
-        tools.write(shell.folder / "home/.config/cudabuild/recipes/tiny.toml", text)
-        shutil.move(shell.sdist("tiny"), shell.folder / "index")
+        tools.write(shell.folder / "home/.config/cudabuild/recipes/quick.toml", text)
+        shutil.move(shell.sdist("quick"), shell.folder / "index")
 
     return write
 
 
 def test_where_nothing_works_no_compile_starts(shell, index, recipe):
     recipe("curandNever")
-    said = shell.refusal("--arch=90", *INSTALL, "tiny", status=1)
+    said = shell.refusal("--arch=90", *INSTALL, "quick", status=1)
     assert "would not import" in said and shell.record()["compiled"] == 0
+    refused = shell.findings("--no-add-libraries", "quick", status=1)["library-too-old"]
+    assert "will get nvidia-curand==10.5.*" in shell.paste(refused).stderr
     assert not list(shell.site.glob("*cudabuild*"))
 
 
 def test_a_prebuilt_part_gets_its_libraries_and_doctor_sees_when_it_has_none(shell, index, recipe):
-    index("curandGetVersion", name="tiny-core", requires=())
+    index("curandGetVersion", name="quick-core", requires=())
     recipe("curandGetVersion")
-    shell.cudabuild("--arch=90", *INSTALL, "tiny", "tiny-core")
+    shell.cudabuild("--arch=90", *INSTALL, "quick", "quick-core")
     shell.run("python", "-c", "import needy")
+    for command in ("verify", "doctor"):  # torch and its wheels lie in another site-packages
+        unset = shell.findings(command=command, status=0)["missing-library"]
+        assert unset["message"].endswith("without CURAND_HOME")
+    shell.paste(unset)
     assert shell.findings() == {}
 
     (shell.site / "cudabuild-libraries.pth").unlink()
@@ -169,7 +176,7 @@ def test_a_prebuilt_part_gets_its_libraries_and_doctor_sees_when_it_has_none(she
 
 
 def test_an_install_that_does_not_import_fails(shell, index, recipe):
-    make_wheel(shell.folder / "index", "tiny-core", "1.0", {"needy.py": "raise OSError('no')"})
+    make_wheel(shell.folder / "index", "quick-core", "1.0", {"needy.py": "raise OSError('no')"})
     recipe("curandGetVersion")
-    said = shell.cudabuild("--arch=90", *INSTALL, "tiny", "tiny-core", status=1).stderr
+    said = shell.cudabuild("--arch=90", *INSTALL, "quick", "quick-core", status=1).stderr
     assert "[import-fails]: `import needy` fails: OSError: no" in said

@@ -210,6 +210,37 @@ def test_a_full_temporary_folder_is_replaced(shell):
     assert build_after(fix).returncode == 0
 
 
+def test_a_build_that_ran_out_of_memory_is_run_one_compile_at_a_time(shell):
+    """The script stands for a node on which two compiles do not fit."""
+    real_toolkit(shell)
+    write(shell.folder / "a.cpp", "#include <regex>\n")
+    script = '[ "$MAX_JOBS" = 1 ] || ulimit -v 70000; /usr/bin/g++ -fsyntax-only a.cpp'
+    write(shell.folder / "Makefile", f"all:\n\t{script.replace('$', '$$')}\n")
+    assert "--jobs 1" in shell.mend("out-of-memory", "--jobs=2", "make")
+
+
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [
+        ("out-of-memory", "g++: fatal error: Killed signal terminated program cc1plus"),
+        ("cross-device-link", "OSError: [Errno 18] Invalid cross-device link"),
+        ("nvhpc-split-layout", "Unable to find cublas_v2.h in either /a or /math_libs/include"),
+    ],
+)
+def test_a_fix_that_puts_cudabuild_in_front_runs_the_command(shell, code, line):
+    real_toolkit(shell)
+    fix = printed_fix(shell.cudabuild("explain", "-", input=line).stdout, code)
+    assert "release" in shell.paste(fix.removesuffix("...") + "nvcc -V").stdout
+
+
+def test_a_compiler_that_is_no_gcc_is_replaced(shell):
+    real_toolkit(shell)
+    shell.env["CXX"] = str(tools.compiler(shell.folder, "nvc++ 24.5-1", "nvc++"))
+    log = "nvc++-Error-Unknown switch: -fwrapv"
+    fix = printed_fix(shell.cudabuild("explain", "-", input=log).stdout, "compiler-unfit")
+    assert "Free Software" in shell.paste(fix.removesuffix("...") + "sh -c '$CXX --version'").stdout
+
+
 def test_a_failure_behind_cudabuild_is_mended_with_the_users_options(shell):
     real_toolkit(shell)
     write(shell.folder / "a.cu", KERNEL)

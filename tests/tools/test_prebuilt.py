@@ -11,9 +11,9 @@ import pytest
 from support import tools
 from support.shell import gpu_code
 
-RECIPE = """name = "tiny"
-prebuilt = { force = "TINY_FORCE_BUILD", torch = ["2.14"] }
-expect = [{ file = "tiny*.so", gpu = true }]
+RECIPE = """name = "quick"
+prebuilt = { force = "QUICK_FORCE_BUILD", torch = ["2.14"] }
+expect = [{ file = "quick*.so", gpu = true }]
 """
 # As flash-attn's does, it falls back by itself when the server has no such wheel.
 DOWNLOAD = """
@@ -22,12 +22,12 @@ from setuptools.command.bdist_wheel import bdist_wheel
 
 class Download(bdist_wheel):
     def run(self):
-        if os.environ.get("TINY_FORCE_BUILD") == "TRUE":
+        if os.environ.get("QUICK_FORCE_BUILD") == "TRUE":
             return super().run()
         os.makedirs(self.dist_dir, exist_ok=True)
         name = "-".join([self.wheel_dist_name, *self.get_tag()]) + ".whl"
         try:
-            urllib.request.urlretrieve(os.environ["TINY_URL"], os.path.join(self.dist_dir, name))
+            urllib.request.urlretrieve(os.environ["QUICK_URL"], os.path.join(self.dist_dir, name))
         except urllib.error.HTTPError:
             super().run()
 """
@@ -45,7 +45,7 @@ def asked(shell):
     handler = functools.partial(Handler, directory=shell.folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever).start()
-        shell.env["TINY_URL"] = f"http://127.0.0.1:{server.server_port}/prebuilt.whl"
+        shell.env["QUICK_URL"] = f"http://127.0.0.1:{server.server_port}/prebuilt.whl"
         shell.env["no_proxy"] = "127.0.0.1"
         yield paths
         server.shutdown()
@@ -53,15 +53,20 @@ def asked(shell):
 
 def publish(shell, arch):
     source = tools.write(shell.folder / "prebuilt.cu", "__global__ void prebuilt() {}\n")
-    library = shell.folder / "tiny.so"
-    flags = ["-shared", "-Xcompiler=-fPIC", f"-gencode=arch=compute_{arch},code=sm_{arch}"]
+    library = shell.folder / "quick.so"
+    flags = [
+        "-shared",
+        "-nodlink",
+        "-Xcompiler=-fPIC",
+        f"-gencode=arch=compute_{arch},code=sm_{arch}",
+    ]
     subprocess.run([tools.NVCC, *flags, f"-L{tools.CUDA}/lib", source, "-o", library], check=True)
     files = {
-        "tiny.so": library.read_bytes(),
-        "tiny-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n",
-        "tiny-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n",
+        "quick.so": library.read_bytes(),
+        "quick-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: quick\nVersion: 1.0\n",
+        "quick-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n",
     }
-    record = "tiny-1.0.dist-info/RECORD"
+    record = "quick-1.0.dist-info/RECORD"
     files[record] = "".join(f"{name},,\n" for name in [*files, record])
     with zipfile.ZipFile(shell.folder / "prebuilt.whl", "w") as wheel:
         for name, content in files.items():
@@ -70,15 +75,15 @@ def publish(shell, arch):
 
 @pytest.mark.parametrize(
     ("served", "compiled"),
-    [("fitting", 0), ("nothing", 2), ("for another GPU", 2), ("a proxy's page", 2)],
+    [("fitting", 0), ("nothing", 1), ("for another GPU", 1), ("a proxy's page", 1)],
 )
 def test_a_download_is_used_only_if_it_works(shell, asked, served, compiled):
     shell.with_toolkit().venv()
-    package = tools.copy("packages/tiny", shell.folder)
+    package = tools.copy("packages/quick", shell.folder)
     setup = (package / "setup.py").read_text()
-    setup = setup.replace("cmdclass={", 'cmdclass={"bdist_wheel": Download,')
+    setup = setup.replace("commands = {", 'commands = {"bdist_wheel": Download,')
     tools.write(package / "setup.py", DOWNLOAD + setup)
-    tools.write(shell.folder / "data/recipes/tiny.toml", RECIPE)
+    tools.write(shell.folder / "data/recipes/quick.toml", RECIPE)
     if served == "a proxy's page":
         tools.write(shell.folder / "prebuilt.whl", "<html>Please log in</html>")
     elif served != "nothing":
@@ -86,9 +91,9 @@ def test_a_download_is_used_only_if_it_works(shell, asked, served, compiled):
     shell.cudabuild("--data-dir=data", "--arch=90", "pip", "install", package)
     assert asked == ["/prebuilt.whl"]
     assert shell.record()["compiled"] == compiled
-    (library,) = shell.site.glob("tiny*.so")
+    (library,) = shell.site.glob("quick*.so")
     assert gpu_code(library) == {"sm_90"}
-    assert (library.name == "tiny.so") == (served == "fitting")
+    assert (library.name == "quick.so") == (served == "fitting")
 
 
 def is_compiled(shell, package):

@@ -139,8 +139,48 @@ def test_the_import_is_tried_and_a_need_for_a_gpu_is_told(shell, verify):
 def test_bad_targets(shell, verify):
     for name in ("junk.so", "junk.whl"):
         write(shell.folder / name, "junk")
-    for name in ("junk.so", "junk.whl", "missing.whl", "not-installed"):
+    for name in ("junk.so", "junk.whl", "missing.whl"):
         assert name in shell.refusal("verify", name)
+    assert "did you mean torch?" in shell.refusal("verify", "torhc")
+    assert "did you mean" not in shell.refusal("verify", "deepspeed")
+    assert "did you mean" not in shell.refusal("verify", "trident")
+
+
+def test_a_part_of_anothers_wheel_may_lack_a_library(shell, verify):
+    gone = compile_library(shell.folder / "x.so", "", "-Wl,-soname,libgone.so.2")
+    extra = compile_library(shell.folder / "extra.so", "void PyInit_extra() {}", gone).read_bytes()
+    core = compile_library(shell.folder / "core.so", "void PyInit_core() {}").read_bytes()
+    install(shell, "a", {"a/extra.so": extra, "a/core.so": core})
+    assert "if you use that part" in verify(status=0)["missing-library"]["fix"]
+    install(shell, "a", {"a/extra.so": extra, "a/core.abi3.so": b"version https://git-lfs"})
+    found = verify("--no-import", "a", status=1)
+    assert found["missing-library"]["severity"] == found["not-compiled"]["severity"] == "error"
+
+
+def test_what_dlopen_refuses_although_every_file_is_there(shell, verify):
+    def with_tls(name, size, model):
+        source = f"static __thread char b[{size}]; char *f(void) {{ return b; }}"
+        return compile_library(shell.folder / name, source, f"-ftls-model={model}")
+
+    fine = with_tls("small.so", 64, "initial-exec"), with_tls("dynamic.so", 9000, "global-dynamic")
+    large = with_tls("large.so", 9000, "initial-exec")
+    assert "static TLS" in dlopen_error(shell, large)
+    assert [dlopen_error(shell, path) for path in fine] == ["", ""]
+    shell.paste(verify(large, status=1)["import-fails"])
+
+    closed = compile_library(shell.folder / "libclosed.so", "", "-Wl,-z,nodlopen")
+    user = compile_library(shell.folder / "user.so", "", closed)
+    assert "cannot be dlopen" in dlopen_error(shell, user)
+    assert "-z nodlopen" in verify(user, status=1)["import-fails"]["message"]
+
+    real = compile_library(shell.folder / "real/libb.so", "")
+    user = compile_library(shell.folder / "user.so", "", f"-L{real.parent}", "-lb")
+    script = write(shell.folder / "text/libb.so", "INPUT(libb.so.1)\n")
+    shell.env["LD_LIBRARY_PATH"] = f"{script.parent}:{real.parent}"
+    assert "file too short" in dlopen_error(shell, user)
+    shell.paste(verify(user, status=1)["missing-library"])
+    assert dlopen_error(shell, user) == dlopen_error(shell, large) == ""
+    assert verify(user, large, *fine) == {}
 
 
 @pytest.mark.parametrize(
@@ -213,13 +253,16 @@ def wheel_for_another_torch(shell, **options):
     return make_wheel(shell.folder / "wheels", "private", "1.0", {"private.so": made}, **options)
 
 
-@pytest.mark.parametrize("how", ["file", "name", "published"])
+@pytest.mark.parametrize("how", ["file", "name", "published", "target"])
 def test_a_wheel_for_another_torch_fails_the_install(shell, verify, how):
     published = {"tag": "py3-none-manylinux_2_17_x86_64", "requires": ["torch"]}
     wheel = wheel_for_another_torch(shell, **(published if how == "published" else {}))
     words = [wheel] if how == "file" else ["-f", "wheels", "private"]
+    if how == "target":
+        words.append("--target=elsewhere")
     said = shell.cudabuild("pip", "install", "--no-index", *words, status=1).stderr
     assert "from its source" in printed_fix(said, "built-for-other-torch")
+    assert "rebuilding" not in said
 
 
 def test_no_fix_or_rebuild_sends_a_private_name_to_an_index(shell, verify):
@@ -234,13 +277,13 @@ def test_no_fix_or_rebuild_sends_a_private_name_to_an_index(shell, verify):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_a_stale_package_is_rebuilt_from_where_it_came(shell, verify, installer):
-    shell.sdist("tiny")
+    shell.sdist("quick")
     install = [UV, "pip"] if installer == "uv" else ["pip"]
-    install += ["install", "--no-index", "-f", "wheelhouse", "tiny"]
+    install += ["install", "--no-index", "-f", "wheelhouse", "quick"]
     shell.env["PATH"] += f":{Path(UV).parent}"
 
     def make_stale():
-        stamp = shell.site / "tiny-1.0.dist-info/cudabuild.json"
+        stamp = shell.site / "quick-1.0.dist-info/cudabuild.json"
         stamp.write_text(stamp.read_text().replace('"torch": "', '"torch": "0.'))
 
     shell.cudabuild("--arch=80", *install)
@@ -252,7 +295,7 @@ def test_a_stale_package_is_rebuilt_from_where_it_came(shell, verify, installer)
     assert verify("--arch=90") == {}
     make_stale()
     said = shell.cudabuild("--arch=80,90", *install).stderr
-    assert "rebuilding tiny" in said and "no-gpu-code" not in said
+    assert "rebuilding quick" in said and "no-gpu-code" not in said
 
 
 @pytest.mark.parametrize("verb", [["build_ext", "--inplace"], ["install"], ["develop"]])

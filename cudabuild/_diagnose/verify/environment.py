@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..._core.finding import ERROR, Finding
 from ..._core.requirements import canonical_name
-from ..._host import preloads
 from ..._host.installed import Distribution
+from ..._package.known_packages import KnownPackage
 from . import package as checks
 from .surroundings import Surroundings
 
@@ -40,12 +40,11 @@ def check_environment(surroundings: Surroundings) -> Iterator[Finding]:
         yield Finding("built-for-other-torch", ERROR, message, surroundings.reinstaller.fix(stale))
 
 
-def check_known_packages(surroundings: Surroundings) -> Iterator[Finding]:
-    """Check NVIDIA's libraries for what we built, served or have a recipe for. This is quick."""
-    target = surroundings.binaries.target
-    sites = target.site_folders if target else ()
-    served = {name for site in sites for name in preloads.packages_served(site)}
-    for package in surroundings.binaries.distributions.values():
+def check_known_packages(
+    known: Iterable[KnownPackage], surroundings: Surroundings
+) -> Iterator[Finding]:
+    """Check only NVIDIA's libraries, which is quick."""
+    for package, is_ours in known:
         yield from checks.check_prebuilt_parts(package, surroundings)
-        if package.name in served or package.stamp:
+        if is_ours:
             yield from checks.check_nvidia_libraries(package, surroundings)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._core.finding import ERROR, WARNING, Finding
+from ..._core.finding import ERROR, WARNING, Finding, Severity
 from ..._core.fix import Fix
 from ..._core.process import path_entries
 from ..._core.versions import format_version, parse_version
@@ -15,7 +15,13 @@ from ..._frontends.conda import upgrade_in
 from ..._host.binaries import TORCH_SYMBOL, uses_torch
 from ..._host.elf import SharedLibrary
 from ..._host.installed import Distribution
-from ..._host.loader import Loaded, MissingLibrary, MissingSymbol, MissingVersion
+from ..._host.loader import (
+    STATIC_TLS_TUNABLE,
+    Loaded,
+    MissingLibrary,
+    MissingSymbol,
+    MissingVersion,
+)
 from ..._package import nvidia_libraries
 from ..._package.nvidia_libraries import Shortfall
 from .surroundings import Surroundings
@@ -62,7 +68,11 @@ class LoadCheck:
             return
         loaded = self.load(library, with_torch, final_folder)
         absent = self._absent_libraries(loaded)
-        yield from map(self._missing_library, absent)
+        is_optional = bool(absent) and self._may_be_optional(library)
+        for one in absent:
+            finding = self._missing_library(one)
+            yield self._as_optional(finding, one) if is_optional else finding
+        yield from self._refusals(loaded, with_torch)
         versions = list(loaded.missing_versions())
         yield from self._old_versions(versions)
         if any(not _DRIVER.match(one.soname) for one in loaded.missing_libraries):
@@ -114,6 +124,58 @@ class LoadCheck:
             if not _DRIVER.match(soname) and soname not in shipped
         ]
 
+    def _may_be_optional(self, library: SharedLibrary) -> bool:
+        """Others built the package, and another of its extensions finds all of its libraries."""
+        if self.package is None or self.package.stamp:
+            return False
+        others = (one for one in self.siblings if one is not library and one.is_python_extension)
+        return any(not self._absent_libraries(self.load(one, uses_torch(one))) for one in others)
+
+    def _as_optional(self, finding: Finding, missing: MissingLibrary) -> Finding:
+        if finding.code != "missing-library" or missing.impostor:
+            return finding
+        message = f"{finding.message}; other extensions of its package load, so it may be optional"
+        fix = finding.fix
+        if fix.steps == self.rebuild.steps:
+            fix = Fix.advice(f"if you use that part, install or load what has {missing.soname}")
+        return Finding(finding.code, WARNING, message, fix)
+
+    def _refusals(self, loaded: Loaded, with_torch: bool) -> Iterator[Finding]:
+        """Yield what dlopen refuses although it finds every file."""
+        binaries = self.surroundings.binaries
+        present = binaries.process(with_torch, importing=None).by_name.values()
+        already = {library.path.resolve() for library in present}
+        opened = [library for library in loaded.new if library.path.resolve() not in already]
+        # A program of the package may link a helper library that Python never opens.
+        is_helper = len(self.siblings) > 1 and not loaded.scope[0].is_python_extension
+        severity: Severity = WARNING if is_helper else ERROR
+        for library in opened:
+            if library.forbids_dlopen:
+                message = f"{library.path} was linked with -z nodlopen, so Python cannot load it"
+                fix = Fix.advice(f"link {library.path.name} again without that option")
+                yield Finding("import-fails", severity, message, fix)
+        needed = sum(library.static_tls_size for library in opened)
+        if needed > binaries.loader.static_tls_room:
+            largest = max(opened, key=lambda library: library.static_tls_size)
+            message = (
+                f"{largest.path} needs {largest.static_tls_size} bytes of static thread-local "
+                "storage, and the loader has too little left for a library that Python opens"
+            )
+            others = self.surroundings.environ.get("GLIBC_TUNABLES", "")
+            tunables = ":".join(filter(None, [others, f"{STATIC_TLS_TUNABLE}={needed + 4096}"]))
+            note = "from glibc 2.32 on; or compile it without -ftls-model=initial-exec"
+            fix = Fix.set_variable("GLIBC_TUNABLES", tunables).with_note(note)
+            yield Finding("import-fails", severity, message, fix)
+
+    def _impostor(self, missing: MissingLibrary, file: Path) -> Finding:
+        message = f"{missing.user.path.name} needs {missing.soname}, and {file} is no library"
+        listed = path_entries("LD_LIBRARY_PATH", self.surroundings.environ)
+        others = [folder for folder in listed if Path(folder) != file.parent]
+        fix = Fix.advice(f"put the real library in place of {file}")
+        if others != listed and any(Path(folder, missing.soname).exists() for folder in others):
+            fix = Fix.set_variable("LD_LIBRARY_PATH", ":".join([*others, str(file.parent)]))
+        return Finding("missing-library", ERROR, message, fix)
+
     def _unbound(self, loaded: Loaded) -> list[MissingSymbol]:
         lacks_driver = any(_DRIVER.match(one.soname) for one in loaded.missing_libraries)
         return [
@@ -124,6 +186,8 @@ class LoadCheck:
         ]
 
     def _missing_library(self, missing: MissingLibrary) -> Finding:
+        if missing.impostor:
+            return self._impostor(missing, missing.impostor)
         binaries, cuda = self.surroundings.binaries, self.surroundings.toolchain.cuda
         name, soname = missing.user.path.name, missing.soname
         major = _NAMED_FOR_CUDA.match(soname)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from ..._core.process import Environ, is_on
 from ..._host.binaries import SHARED_LIBRARY_NAME, uses_torch
 from ..._host.elf import SharedLibrary
 from ..._host.installed import Distribution, list_distributions
+from ..._host.loader import is_no_elf_file
 from ..._package.archs import unbuildable
 from ..._package.nvidia_libraries import nvidia_users
 from ..._package.prebuilt_parts import prebuilt_parts
@@ -27,6 +29,7 @@ from .loading import LoadCheck
 from .surroundings import Surroundings
 
 _LARGEST_WHEEL = 32 << 30
+_EXTENSION_NAME = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
 _BUILD_IT_AGAIN = Fix.advice("build it again, with cudabuild in front of the command")
 
 
@@ -60,6 +63,10 @@ def _check_distribution(
             f"{package.name} was built for torch {built_for}, and {torch.version} is installed"
         )
         yield Finding("built-for-other-torch", ERROR, message, rebuild)
+    for file in package.shared_library_files:
+        if _EXTENSION_NAME.search(file.name) and is_no_elf_file(file):
+            message = f"{package.name}'s {file.name} is named as an extension, but is no library"
+            yield Finding("not-compiled", ERROR, message, rebuild)
     parts = prebuilt_parts(package, binaries.distributions, surroundings.recipes)
     siblings = [*libraries, *(one for part in parts for one in binaries.libraries_of(part))]
     loading = LoadCheck(surroundings, rebuild, siblings, None if final_site else package)
