@@ -66,9 +66,11 @@ def _go_behind(launchers: list[str], command: list[str], call: Call, parsed: Par
 
 def _dry_run(plan: Plan, as_json: bool) -> int:
     from .._driver import report
+    from .._driver.foresight import foresee_libraries
     from .output import print_json
 
-    console, findings = plan.survey.call.console, plan.survey.findings
+    console = plan.survey.call.console
+    findings = [*plan.survey.findings, *foresee_libraries(plan.survey)]
     if as_json:
         steps = [{"action": s.action.value, "text": s.text, "command": s.argv} for s in plan.steps]
         listed = report.findings_as_json(findings, console.invocation)

@@ -10,7 +10,10 @@ from .process import Environ
 
 _log = logging.getLogger(__name__)
 VARIABLE = "CUDABUILD_UNDO"
-_INTERNAL = (VARIABLE, "CUDABUILD_SHIM", "CUDABUILD_SHIM_INSIDE", "CUDABUILD_HOOK", WATCH_VARIABLE)
+_INTERNAL = (
+    *(VARIABLE, WATCH_VARIABLE, "CUDABUILD_HOOK", "CUDABUILD_SHIM"),
+    *("CUDABUILD_SHIM_INSIDE", "CUDABUILD_SHIM_CHOICES", "CUDABUILD_SHIM_CHAIN"),
+)
 # By their ends, the entries that lead a nested installer to us.
 _OUR_ENTRIES = {
     "PATH": (f"/{SHIM_FOLDER}",),

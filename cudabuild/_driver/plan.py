@@ -93,6 +93,7 @@ def make_plan(survey: Survey, done: Collection[Action] = ()) -> Plan:
     view = describe_view(
         toolchain, call.settings.host_flags, survey.hints.listings, call.environ, call.storage
     )
+    notes += view.notes
     jobs = choose_jobs(call.config, call.environ, survey.machine, survey.on_login_node)
     inputs = BuildInputs(
         view=view,

@@ -177,6 +177,22 @@ def fix_in(said):
     return printed_fix(text, "hook-not-called")
 
 
+COMPILES_WITH_TORCH = """
+torch=$(python -c 'import importlib.util as u; print(u.find_spec("torch").origin[:-12])')
+echo 'int one;' > one.cpp && $CXX -I$torch/include -c one.cpp -o one.o
+"""
+
+
+def test_a_script_that_loses_the_hook_cannot_build_against_another_torch(user):
+    package(user, during=COMPILES_WITH_TORCH, requires=["torch"])
+    wheel_of_torch(user)
+    script = "export PYTHONPATH=/mine; python -m pip install -f links ./ext"
+    said = user.cudabuild("--arch=86", "sh", "-c", script, status=1).stderr
+    assert not (user.site / "ext.json").exists()
+    user.paste(fix_in(said))
+    assert seen_by("ext", user.site)["torch"] == TORCH
+
+
 def test_a_wrapper_that_loses_the_hook_is_an_error(user):
     package(user)
     wrapper = '#!/bin/sh\nexec env -i PATH=/usr/bin:/bin $VIRTUAL_ENV/bin/python -m pip "$@"\n'
