@@ -152,6 +152,8 @@ def test_where_nothing_works_no_compile_starts(shell, index, recipe):
     recipe("curandNever")
     said = shell.refusal("--arch=90", *INSTALL, "quick", status=1)
     assert "would not import" in said and shell.record()["compiled"] == 0
+    foreseen = shell.refusal("--dry-run", "--no-add-libraries", *INSTALL, "quick", status=1)
+    assert "would not import" in foreseen
     refused = shell.findings("--no-add-libraries", "quick", status=1)["library-too-old"]
     assert "will get nvidia-curand==10.5.*" in shell.paste(refused).stderr
     assert not list(shell.site.glob("*cudabuild*"))

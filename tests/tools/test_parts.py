@@ -19,10 +19,10 @@ def install(shell):
     package, folder = tools.copy("packages/quick", shell.folder), shell.folder / "data/recipes"
     tools.write(folder / "quick.toml", 'name = "quick"\nparts_script = "parts.py"\n')
 
-    def run(parts, **options):
+    def run(parts, *more, **options):
         asked = f"[p for p in json.loads({json.dumps(parts)!r}) if os.getenv(p['variable']) != '0']"
         tools.write(folder / "parts.py", f"import json, os\nprint(json.dumps({asked}))")
-        words = ["--data-dir=data", "--arch=90", "pip", "install", package]
+        words = ["--data-dir=data", "--arch=90", "pip", "install", *more, package]
         return shell.cudabuild(*words, **options).stderr
 
     return run
@@ -40,5 +40,6 @@ def test_a_part_that_was_named_stops_the_build_and_another_only_warns(shell, ins
     assert "warning [part-left-out]" in said and "quick will be built with core\n" in said
 
 
-def test_a_part_that_should_have_been_built_is_missed(install):
-    assert "quick has no rare*.so" in install([{**PARTS[1], "reason": ""}], status=1)
+@pytest.mark.parametrize("place", [[], ["--target=elsewhere"]])
+def test_a_part_that_should_have_been_built_is_missed(install, place):
+    assert "quick has no rare*.so" in install([{**PARTS[1], "reason": ""}], *place, status=1)
