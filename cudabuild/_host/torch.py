@@ -46,6 +46,14 @@ class Torch(NamedTuple):
         return f"{self.version} cuda={self.cuda} abi={self.cxx11_abi} {self.git_version}"
 
 
+class RocmTorch(Exception):
+    """The target's torch is for AMD's GPUs. That ends our part in any command."""
+
+    def __init__(self, python: Path, folder: Path, version: str) -> None:
+        super().__init__(f"torch {version} is built for ROCm, which cudabuild does not serve")
+        self.python, self.folder, self.version = python, folder, version
+
+
 def find_torch(target: TargetPython, storage: Storage) -> Torch | None:
     folders = (entry / "torch" for entry in target.path)
     folder = next((folder for folder in folders if (folder / "version.py").is_file()), None)
