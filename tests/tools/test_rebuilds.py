@@ -1,5 +1,6 @@
 """Our choices reach objects that are already there, and an unchanged command rebuilds nothing."""
 
+import os
 import shutil
 
 import pytest
@@ -35,9 +36,11 @@ def test_make_follows_architectures_and_nvccs_variables(tree):
     made = tree.folder / "k.o"
     tree.cudabuild("--arch", "80", "make")
     assert gpu_code(made) == {"sm_80"}
+    shutil.rmtree(tree.folder / "home/.local")
     said = tree.cudabuild("--arch", "90", "make").stderr
-    assert said.count(f"rebuilding 1 file in {tree.folder}, for a change of architectures") == 1
     assert gpu_code(made) == {"sm_90"}
+    if os.listxattr(made):  # without them, only the object's early time has outlived the purge
+        assert said.count(f"rebuilding 1 file in {tree.folder}, for a change of arch") == 1
     assert "up to date" in tree.cudabuild("--arch", "90", "make").stdout
     script = "NVCC_APPEND_FLAGS=-DNAME=flagged make"
     tree.cudabuild("--arch", "90", "sh", "-c", script)
@@ -49,7 +52,8 @@ def test_make_follows_architectures_and_nvccs_variables(tree):
 
 @pytest.mark.parametrize("tool", ["make", "ninja"])
 def test_a_swapped_library_is_followed_with_no_parent_and_after_a_purge(tree, tool):
-    rules = "app: main.o\n\t$(CC) main.o -o app\nmain.o: main.c\n\t$(CC) -MD -c main.c\n"
+    rules = "app: main.o\n\t$(CC) main.o -o app\nmain.o: main.c\n"
+    rules += "\t$(CC) -MD -MF main.d -MT $@ -c main.c -o $@.tmp && mv $@.tmp $@\n"
     write(tree.folder / "Makefile", rules + "-include main.d\n")
     write(tree.folder / "build.ninja", NINJA)
     written = (tree.folder / "main.c").stat().st_mtime_ns

@@ -12,6 +12,7 @@ import os
 
 from ..rewrite.record import Record
 from ..rewrite.search_paths import is_inside
+from . import file_notes
 from .choices import BY_COMMAND, BY_TOOL
 
 TYPE_CHECKING = False
@@ -57,7 +58,7 @@ class Ledgers:
 
         Returns how many files that is news for, and the subjects in which the choices differ.
         """
-        entries = self._read_below([folder])
+        entries = self._read_below([folder]) or self._recover(folder)
         floor = min((entry.oldest_input for entry in entries), default=0)
         own = {
             entry.output: {
@@ -76,12 +77,14 @@ class Ledgers:
                 self._update(entry, _restore(entry).replace(choices=choices))
                 continue
             changed = _put_out_of_date(entry, floor)
+            if changed.early_time >= max(entry.oldest_input, 1) and os.path.exists(entry.output):
+                os.unlink(entry.output)  # no time is early enough for a source of 1970
             if changed.early_time and not entry.is_reported:
                 count, subjects = count + 1, subjects | differing
             self._update(entry, changed.replace(is_reported=bool(changed.early_time)))
         return count, sorted(subjects)
 
-    def leave(self, folders: Iterable[str], hides_narrowed: bool) -> int:
+    def leave(self, folders: Sequence[str], hides_narrowed: bool) -> int:
         """Leave only narrowed files out of date, for the plain command. Returns how many."""
         entries = self._read_below(folders)
         narrowed = {entry.output for entry in entries if entry.is_narrowed and hides_narrowed}
@@ -89,12 +92,26 @@ class Ledgers:
         count = 0
         for entry in entries:
             if entry.output in narrowed or _is_trusted_without_objects(entry, narrowed):
-                changed = _put_out_of_date(entry, floor)
+                changed = _put_out_of_date(entry, floor).replace(is_reported=False)
                 count += bool(changed.early_time)
-                self._update(entry, changed.replace(is_reported=False))
             else:
-                self._update(entry, _restore(entry))
+                changed = _restore(entry)
+            self._update(entry, changed)
+            file_notes.attach(entry.output, json.dumps(vars(changed)).encode())
+        for folder in folders if entries else ():
+            file_notes.mark_folder(folder)
         return count
+
+    def _recover(self, folder: str) -> list[Entry]:
+        """Make the ledgers again from the notes on the files."""
+        for path, note in file_notes.find_below(folder):
+            try:
+                entry = Entry.from_dict(json.loads(note))
+            except (ValueError, TypeError):  # of another release
+                continue
+            if os.path.basename(entry.output) == os.path.basename(path):
+                self.add(entry.replace(output=path), "")
+        return self._read_below([folder])
 
     def _notice_rewrite(self, entry: Entry) -> Entry:
         """Allow for a file that we put out of date, and that was then made without our shims."""

@@ -7,6 +7,7 @@ import os
 
 from ..protocol import Rewritten, ShimSettings
 from ..rewrite.programs import say
+from ..rewrite.search_paths import is_inside
 from ..rewrite.unit import is_probe
 from . import choices
 from .client import Parent
@@ -39,10 +40,11 @@ class Executor:
 
         folder = build_folder.working_folder(words, os.getcwd())
         outer = choices.announced(environ)
-        if is_probe(folder) or choices.BY_TOOL in outer:
+        is_nested = choices.BY_TOOL in outer
+        if is_probe(folder) or (is_nested and is_inside(folder, [outer[choices.FOLDER]])):
             return True
         seen = environ if tool == "ninja" else build_folder.with_assignments(words, environ)
-        own = choices.current(self._view, self._settings, seen)
+        own = outer.get(choices.BY_TOOL) or choices.current(self._view, self._settings, seen)
         now = {choices.BY_COMMAND: outer.get(choices.BY_COMMAND, own), choices.BY_TOOL: own}
         try:
             news = build_folder.prepare(folder, self._view, choices.BY_TOOL, now, environ)

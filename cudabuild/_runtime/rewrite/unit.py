@@ -48,7 +48,10 @@ class Unit(Record):
     @property
     def is_probe(self) -> bool:
         """Is it a build system's test of the compiler, and no part of the product?"""
-        return is_probe(self.source)
+        path = os.path.abspath(self.source)
+        folder = os.path.basename(os.path.dirname(path))
+        is_temporary = folder.startswith("tmp") and len(folder) == _TEMPORARY_NAME_LENGTH
+        return (is_temporary and path.endswith(".c")) or is_probe(path)  # as setup scripts do
 
     @property
     def is_native(self) -> bool:
@@ -77,12 +80,8 @@ def uses_other_files(flags: list[str]) -> bool:
     return any(flag.startswith(_USE_OTHER_FILES) for flag in flags)
 
 
-def is_probe(file: str) -> bool:
-    path = os.path.abspath(file)
-    folder = os.path.basename(os.path.dirname(path))
-    is_temporary = folder.startswith("tmp") and len(folder) == _TEMPORARY_NAME_LENGTH
-    if is_temporary and path.endswith(".c"):  # as setup scripts write them
-        return True
+def is_probe(path: str) -> bool:
+    """Does it belong to a test of the compiler by CMake, Meson or configure?"""
     places = f"{path} {os.getcwd()}"
     return any(mark in places for mark in _BUILD_SYSTEM_PROBES)
 
@@ -95,12 +94,21 @@ def find_products(
         made = {output or "a.out": inputs}
     else:
         made = {os.path.splitext(os.path.basename(name))[0] + ending: [name] for name in inputs}
+    made |= {target: files for name, files in made.items() if (target := _final_name(name))}
     uses_torch = includes_torch(include_dirs)
     return [
         Product(output=name, inputs=files, is_link=not ending, uses_torch=uses_torch)
         for name, files in made.items()
         if not name.startswith(("/dev/null", "/dev/std", "/dev/fd/", "/proc/", "-"))
     ]
+
+
+def _final_name(output: str) -> str:
+    """Give make's target, where the compiler is known to write under another name."""
+    folder, name = os.path.split(output)
+    if os.path.basename(folder) == ".libs" and name.endswith(".o"):  # libtool
+        return os.path.join(os.path.dirname(folder), name[: -len(".o")] + ".lo")
+    return output[: -len(".tmp")] if name.endswith(".tmp") else ""
 
 
 def default_output(source: str) -> str:
