@@ -43,7 +43,7 @@ def plan_ninja_build(build: NinjaBuild, tally: Tally) -> NinjaPlan:
     elif settings.scratch and view.compiler_family == "gcc":
         runner = TaskRunner(build, environ)
         headers = precompile(commands, settings.scratch, settings.jobs, runner, tally)
-    return NinjaPlan(built=[], headers=headers, jobs=jobs)
+    return NinjaPlan(headers=headers, jobs=jobs)
 
 
 def _is_all_admitted(build: NinjaBuild, view: ViewFacts) -> bool:

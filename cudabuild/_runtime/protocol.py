@@ -34,13 +34,6 @@ class ProtocolError(ValueError):
 # The settings, which reach the shims in a variable.
 
 
-class CacheSettings(Record):
-    program: str  # ccache
-    dir: str
-    shared: Sequence[str]  # caches that are only read
-    size: str
-
-
 class ObjectCacheSettings(Record):
     dir: str
     shared: Sequence[str]  # caches that are only read
@@ -53,13 +46,11 @@ class ShimSettings(RewriteSettings):
     torch: str = ""  # its identity
     package: str = ""
     roots: Mapping[str, str] = _EMPTY  # the folders that differ between builds, by stable name
-    ccache: CacheSettings | None = None
     objects: ObjectCacheSettings | None = None  # never `ccache`: views of 0.1.0 read that
     owner: str = ""  # the process with which all compiles end
     session: str = ""  # the folder of the parent's socket; empty if there is no parent
     jobs: int = 1
     ninja_jobs: int = 0  # what ninja's -j may be raised to
-    merge: Sequence[Sequence[str]] = ()  # groups of sources that may be compiled as one
     scratch: str = ""  # the folder for precompiled headers; empty to make none
     pch: Mapping[str, str] = _EMPTY  # by source, the precompiled header to put before it
 
@@ -67,8 +58,6 @@ class ShimSettings(RewriteSettings):
     def parse(cls, values: Mapping[str, Any]) -> ShimSettings:
         """Build the settings from what `read_settings` returned."""
         settings = cls.from_dict(values)
-        if values.get("ccache"):
-            settings.ccache = CacheSettings.from_dict(values["ccache"])
         if values.get("objects"):
             settings.objects = ObjectCacheSettings.from_dict(values["objects"])
         return settings
@@ -157,7 +146,6 @@ class NinjaBuild(Record):
 
 
 class NinjaPlan(Record):
-    built: Sequence[str]  # the outputs that the parent has made
     headers: Mapping[str, str]  # for ShimSettings.pch
     jobs: int  # 0 to leave -j as it is
 

@@ -58,11 +58,12 @@ class Build:
         return {"stdout": done.stdout, "stderr": done.stderr, **left}
 
     def hits(self, line, compare=OUTPUTS, **variables):
-        """Return whether it hit, having checked that it left what the compiler alone leaves."""
+        """Return whether it hit, having checked that it left what a compile leaves."""
         before = self.service.tally.cached
         ours = self.run(line, **variables)
         if compare:
-            plain = self.run(line, **variables, CUDABUILD_SHIM="{}")
+            uncached = self.settings.replace(objects=None).serialise()
+            plain = self.run(line, **variables, CUDABUILD_SHIM=uncached)
             for name in ("stdout", "stderr", *compare):
                 assert ours.get(name) == plain.get(name), name
         return self.service.tally.cached > before
@@ -254,7 +255,7 @@ def test_a_terminal_gets_the_compilers_colours_and_a_pipe_none(build):
         return shown
 
     build.write({"a.c": "#warning mind this"})
-    plain = on_terminal(CUDABUILD_SHIM="{}")
+    plain = on_terminal(CC="gcc")
     assert b"\x1b[" in plain and not build.hits("$CC -c a.c")
     assert [on_terminal(), on_terminal(), build.service.tally.cached] == [plain, plain, 1]
     assert build.hits("$CC -c a.c")

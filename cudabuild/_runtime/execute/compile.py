@@ -29,6 +29,8 @@ _OUT_OF_MEMORY = (
     rb"|Catastrophic error: out of memory|LLVM ERROR: out of memory"
 )
 _KILLED_STATUS = 137
+# A KeyError is a root that this build lacks; a ValueError, a name that no file can have.
+_FAULTS = (NotRepeatable, OSError, KeyError, ValueError)
 _ROOM_WITHOUT_CACHE = 1 << 24  # for what the compilers say of themselves, in the session's folder
 _MAX_ATTEMPTS = 6  # the parent stops the retries sooner; this bounds them whatever it says
 
@@ -60,7 +62,7 @@ class Compiler:
         try:
             cache = self._open_cache(self._examine(unit, argv))
             return cache is not None and cache.has_object()
-        except (NotRepeatable, OSError) as error:
+        except _FAULTS as error:
             self._report(unit, error)
             return False
 
@@ -71,12 +73,12 @@ class Compiler:
             check_outputs(unit)
             job = self._examine(unit, argv)
             cache = self._open_cache(job)
-        except (NotRepeatable, OSError) as error:
+        except _FAULTS as error:
             self._report(unit, error)
             return self._run_admitted(unit, argv, is_portable=False), None
         try:
             hit = cache.fetch() if cache else None
-        except (NotRepeatable, OSError, KeyError) as error:
+        except _FAULTS as error:
             self._report(unit, error)
             hit = None
         if hit:
@@ -151,7 +153,7 @@ class Compiler:
             if unit.depfile:
                 with open(unit.depfile, "wb") as file:
                     file.write(dependencies)
-        except (NotRepeatable, OSError) as error:
+        except _FAULTS as error:
             self._parent.report_fault(f"{unit.source} gets no precompiled header: {error}")
             return None
         return outcome, listed
@@ -178,7 +180,7 @@ class Compiler:
             files = list(inputs.texts)
             if cache:
                 cache.add(outcome, listed, inputs)
-        except (NotRepeatable, OSError) as error:
+        except _FAULTS as error:
             self._report(unit, error)
         return files
 
