@@ -43,7 +43,7 @@ def _answer_uv_backend(argv: Sequence[str], environ: Environ, cwd: Path) -> int:
     from .._core.storage import locate_storage
     from .._frontends.uv_backend import find_calling_uv
     from .._host.python import probe_python
-    from .._host.torch import find_torch
+    from .._host.torch import RocmTorch, find_torch
     from .._package.source import read_source
 
     uv = find_calling_uv(psutil.Process(os.getppid()).ppid(), environ)
@@ -51,7 +51,10 @@ def _answer_uv_backend(argv: Sequence[str], environ: Environ, cwd: Path) -> int:
         return LEAVE
     outer, python = Outer.read(environ), uv.find_python()
     storage = locate_storage(load_config(environ, outer.flags, cwd).settings, environ)
-    torch = find_torch(probe_python(python, environ), storage) if python else None
+    try:
+        torch = find_torch(probe_python(python, environ), storage) if python else None
+    except RocmTorch:
+        return LEAVE
     if torch and not uv.may_replace(torch):
         return TAKE
     if not uv.frontend.request.installs:

@@ -18,6 +18,7 @@ from .._core.errors import UserError
 from .._core.finding import errors
 from .._frontends.named_files import named_files
 from .._frontends.protocol import Action
+from .._host.torch import RocmTorch
 from .._package.install_lock import Turn, describe_request, take_turn
 from . import before_command, command, conclusion, hook_check
 from .build import Build
@@ -92,7 +93,13 @@ def _run_stages(build: Build) -> int:
     for _ in range(_MOST_PLANS):
         outcome = _run_until_not_done(build)
         if isinstance(outcome, Replan):
-            build.replan()
+            try:
+                build.replan()
+            except RocmTorch as torch:
+                if not build.command_has_run:
+                    raise
+                build.call.console.say(str(torch))  # the command itself has installed it
+                return 0
         elif isinstance(outcome, Failed):
             build.findings += outcome.findings
             return outcome.status
