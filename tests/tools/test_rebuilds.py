@@ -10,6 +10,7 @@ from support.shell import gpu_code, run_paths
 from support.tools import write
 
 BOTH = " ".join(f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90))
+OTHER_COMPILER = "g++-11"
 NINJA = """rule cc
   command = $$CC $in -o $out
 build app: cc main.c
@@ -69,7 +70,7 @@ def test_a_swapped_library_is_followed_with_no_parent_and_after_a_purge(tree, to
     assert (tree.folder / "main.c").stat().st_mtime_ns == written
 
 
-def test_cmake_follows_architectures_and_stops_for_another_library(tree):
+def test_cmake_follows_architectures_and_stops_for_another_compiler(tree):
     library = tools.WHEELS / "nccl"
     tree.env["NCCL_ROOT"] = str(library)
     write(
@@ -87,13 +88,18 @@ def test_cmake_follows_architectures_and_stops_for_another_library(tree):
     assert "changed CMAKE_CUDA_ARCHITECTURES" in said
     assert gpu_code(tree.folder / "to/bin/app") == {"sm_90"}
     assert run_paths(tree.folder / "to/bin/app") == [str(library / "lib")]
-    said = tree.refusal("cmake", "--build", "b", status=1, **tree.other)
-    assert f"configured with the nccl in {library}" in said
+    write(tree.folder / "second/include/nccl.h", "#define NCCL_MAJOR 2\n#error the second\n")
+    failed = tree.cudabuild("cmake", "--build", "b", status=1, **tree.other)
+    assert "#error the second" in failed.stdout
+    said = tree.refusal("cmake", "--build", "b", status=1, CXX=OTHER_COMPILER)
+    assert "configured with the C++ compiler in" in said
     tree.paste(said.rpartition("fix: ")[2])
     assert not (tree.folder / "b/CMakeCache.txt").exists()
 
 
-def test_a_remembered_shim_stops_for_another_library(tree):
-    old = tree.json("env")["env"]["CC"]
-    said = tree.refusal("sh", "-c", f"{old} -c main.c", status=1, **tree.other)
-    assert f"now {tree.other['NCCL_ROOT']} is chosen" in said
+def test_a_remembered_shim_follows_a_library_unless_the_line_names_the_old_one(tree):
+    old, now = tree.json("env")["env"], tree.json("env", **tree.other)["env"]
+    tree.run(old["CC"], f"-I{old['CUDA_HOME']}/include", "main.c", **now)
+    assert tree.run("./a.out").stdout == "2"
+    done = tree.run(old["CC"], f"-I{tree.folder}/first/include", "main.c", status=1, **now)
+    assert f"now {tree.other['NCCL_ROOT']} is chosen" in done.stderr

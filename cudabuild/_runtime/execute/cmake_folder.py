@@ -6,7 +6,7 @@ import os
 import re
 
 from ..rewrite.inputs import ViewFacts, read_view
-from ..rewrite.remembered import describe_conflict
+from ..rewrite.remembered import describe_conflict, find_moved
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +26,8 @@ def find_conflict(folder: str, view: ViewFacts) -> tuple[str, str] | None:
     cache = _read(os.path.join(folder, CACHE))
     for remembered in set(re.findall(_SHIM, cache)) - {view.folder}:
         try:
-            conflict = describe_conflict(read_view(remembered), view)
+            moved = find_moved(read_view(remembered), view)
+            conflict = describe_conflict(moved, cache, "\nCMAKE_CUDA_COMPILER:" in cache)
         except (OSError, ValueError, TypeError):
             conflict = f"configured with the toolkit view {remembered}, which is gone or damaged"
         if conflict:

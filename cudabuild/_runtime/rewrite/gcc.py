@@ -8,6 +8,7 @@ from . import search_paths
 from .arguments import INPUT, Argument, flatten, last_value, split_response_file, values
 from .changes import Change
 from .inputs import RewriteSettings, ViewFacts
+from .remembered import with_view_replaced
 from .standards import is_below, raise_standard
 from .unit import (
     SOURCE_ENDINGS,
@@ -41,16 +42,22 @@ def rewrite(
     view: ViewFacts,
     settings: RewriteSettings,
     environ: dict[str, str],
+    former_view: str = "",
 ) -> Command:
-    """Return the command to run in place of `compiler` with `words`."""
+    """Return the command to run in place of `compiler` with `words`.
+
+    `former_view` is the folder of one that `view` stands in for.
+    """
     given = _expand_response_files(words)
     line = parse(given)
     if not values(line, INPUT):  # a query, such as --version
         return Command(argv=[*compiler, *words], environ=environ)
     changes: list[Change] = []
-    without_debug = _drop_interpreter_debug(given, list(settings.interpreter_cflags))
-    if without_debug != given:
+    renamed = with_view_replaced(given, former_view, view.folder)
+    without_debug = _drop_interpreter_debug(renamed, list(settings.interpreter_cflags))
+    if without_debug != renamed:
         changes.append(Change(kind="dropped-debug"))
+    if without_debug != given:
         line = parse(without_debug)
     line, environ = _rank_view_last(line, view, environ)
     if _needs_later_standard(line, compiler, settings.std, environ):

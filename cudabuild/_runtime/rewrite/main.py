@@ -7,7 +7,7 @@ import sys
 
 from . import programs
 from .inputs import SETTINGS_VARIABLE, RewriteSettings, ViewFacts, read_settings, read_view
-from .remembered import describe_conflict, view_in_force
+from .remembered import describe_conflict, find_moved, view_in_force
 from .unit import is_probe
 
 TYPE_CHECKING = False
@@ -60,15 +60,18 @@ def _run_compiler(
     all_settings = read_settings(environ)
     settings = RewriteSettings.from_dict(all_settings)
     current = view_in_force(view, environ)
-    view = view.replace(host_flags=current.host_flags)
+    moved = find_moved(view, current)
+    conflict = describe_conflict(moved, " ".join(words), role == "nvcc")
+    former = view.folder if moved and not conflict and role in current.shims else ""
+    view = current if former else view.replace(host_flags=current.host_flags)
     if role == "nvcc":
         from . import nvcc
 
-        command = nvcc.rewrite(words, view, settings, environ)
+        command = nvcc.rewrite(words, view, settings, environ, former)
     else:
         from . import gcc
 
-        command = gcc.rewrite(view.compilers[role], words, view, settings, environ)
+        command = gcc.rewrite(view.compilers[role], words, view, settings, environ, former)
     if environ.get("CUDABUILD_SHIM_PRINT"):
         import shlex
 
@@ -80,7 +83,7 @@ def _run_compiler(
     has_news = bool(changes) or uses_nvcc
     is_inside = programs.INSIDE_VARIABLE in environ
     products = [] if is_inside else list(command.products)
-    if products and (conflict := describe_conflict(view, current)):
+    if products and conflict:
         fix = "load the modules that it was configured with, or configure a clean folder"
         return f"cudabuild: this build was {conflict}\n  fix: {fix}"
     if any(is_probe(name) for product in products for name in product.inputs[:1]):

@@ -10,6 +10,7 @@ from .changes import Change
 from .inputs import RewriteSettings, ViewFacts
 from .nvcc_line import HOST, parse
 from .programs import CHAIN_VARIABLE, which
+from .remembered import with_view_replaced
 from .standards import is_below
 from .unit import (
     SOURCE_ENDINGS,
@@ -61,9 +62,16 @@ _INNER_TOOLS = ("bin/ptxas", "bin/cudafe++", "bin/nvcc.profile", "nvvm/bin/cicc"
 
 
 def rewrite(
-    words: list[str], view: ViewFacts, settings: RewriteSettings, environ: dict[str, str]
+    words: list[str],
+    view: ViewFacts,
+    settings: RewriteSettings,
+    environ: dict[str, str],
+    former_view: str = "",
 ) -> Command:
-    """Return the command to run in place of nvcc with `words`."""
+    """Return the command to run in place of nvcc with `words`.
+
+    `former_view` is the folder of one that `view` stands in for.
+    """
     program = os.path.join(view.folder, view.nvcc["program"])
     before, after = (environ.get(name, "").split() for name in _FLAG_VARIABLES)
     given = parse([*before, *words, *after], view.nvcc)
@@ -72,7 +80,10 @@ def rewrite(
         return Command(argv=[program, *words], environ=environ)
 
     changes: list[Change] = []
-    line = given + parse(view.nvcc["extra"], view.nvcc)
+    line = given
+    if former_view:
+        line = parse(with_view_replaced(flatten(given), former_view, view.folder), view.nvcc)
+    line = line + parse(view.nvcc["extra"], view.nvcc)
     line = nvcc_flags.forward_host_flags(line, view.host_flags == "strip", changes)
     line = _use_real_host_compiler(line, view, environ, changes)
     line, environ = _rank_view_headers_last(line, view, environ)

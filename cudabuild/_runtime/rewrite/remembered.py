@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 VIEW_VARIABLE = "CUDABUILD_SHIM_VIEW"  # the view of the toolchain that is in force
+_COMPILERS = {"cxx": "C++ compiler", "cc": "C compiler"}
 
 
 def view_in_force(own: ViewFacts, environ: Mapping[str, str]) -> ViewFacts:
@@ -22,26 +23,41 @@ def view_in_force(own: ViewFacts, environ: Mapping[str, str]) -> ViewFacts:
         return own
 
 
-def describe_conflict(remembered: ViewFacts, current: ViewFacts) -> str:
-    """Name what the two take from different places. What only one of them has is no conflict."""
+def find_moved(remembered: ViewFacts, current: ViewFacts) -> dict[str, tuple[str, str]]:
+    """Give the old and the new place of what the two views take from different places."""
+    if remembered.folder == current.folder:
+        return {}
     old, new = _places(remembered), _places(current)
-    differing = [name for name in old if new.get(name, old[name]) != old[name]]
+    moved = {name: (old[name], new[name]) for name in old if new.get(name, old[name]) != old[name]}
     # Only a build that is known to be for torch prefers torch's copy of a library.
     of_torch = [*remembered.torch_homes.values(), *current.torch_homes.values()]
-    differing = [
-        name
-        for name in differing
-        if not any(is_inside(home, (old[name], new[name])) for home in of_torch)
-    ]
-    if not differing:
-        return ""
-    name = differing[0]
-    return f"configured with the {name} in {old[name]}, but now {new[name]} is chosen"
+    return {
+        name: places
+        for name, places in moved.items()
+        if not any(is_inside(home, places) for home in of_torch)
+    }
+
+
+def describe_conflict(moved: dict[str, tuple[str, str]], configured: str, has_nvcc: bool) -> str:
+    """Name what has moved, if the present view cannot simply stand in for the remembered one.
+
+    It cannot for a compiler, whose traits were tested, nor for a folder that the `configured`
+    text names.
+    """
+    for name, (old, new) in moved.items():
+        is_compiler = name in _COMPILERS.values() or (name == "cuda" and has_nvcc)
+        if is_compiler or f"{old}/" in configured:
+            return f"configured with the {name} in {old}, but now {new} is chosen"
+    return ""
+
+
+def with_view_replaced(words: list[str], former: str, view: str) -> list[str]:
+    return [word.replace(former, view) for word in words] if former else words
 
 
 def _places(view: ViewFacts) -> dict[str, str]:
     places = {}
-    for role, title in (("cxx", "C++ compiler"), ("cc", "C compiler")):
+    for role, title in _COMPILERS.items():
         if command := view.compilers.get(role):
             places[title] = os.path.realpath(command[0])
     # After the compilers, each component has "NAME VERSION" and then its folder.
