@@ -36,8 +36,11 @@ class Executor:
 
         Returns whether the build may go on.
         """
+        from ..reads import journal
         from . import build_folder
 
+        if tool != "ninja" and journal.VARIABLE in environ:  # a shim, but not one that sees all
+            journal.note(environ[journal.VARIABLE], journal.UNSEEN, [f"it ran {tool}"])
         folder = build_folder.working_folder(words, os.getcwd())
         outer = choices.announced(environ)
         is_nested = choices.BY_TOOL in outer
