@@ -19,7 +19,7 @@ COMMANDS = {
     "explain": "say why a build failed, from its log (default: the last build's)",
     "verify": "check that a wheel, library or installed package will load and run",
     "submit": "run a build as a Slurm job",
-    "cache": "show, prune or clear the caches, or get ccache",
+    "cache": "show, prune or clear the caches",
     "config": "show every setting and where it came from",
     "modulefile": "print a modulefile for this installation",
     "completion": "print a shell's completion script",

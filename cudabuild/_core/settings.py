@@ -43,8 +43,8 @@ class Settings:
     narrow_archs: bool = _switch("compile only for the target GPUs")
     drop_debug: bool = _switch("drop the -g of the interpreter's CFLAGS")
     pch: bool = _switch("precompile torch's headers where that pays")
-    merge: bool = _switch("merge C++ files where a recipe vouches for it")
-    object_cache: bool = _switch("reuse objects, through ccache")
+    merge: bool = _switch("does nothing; accepted for older scripts")
+    object_cache: bool = _switch("reuse objects")
     wheel_cache: bool = _switch("reuse wheels built from an sdist or a commit")
     admission: bool = _switch("admit compiles by memory, and retry one that is killed")
     progress: bool = _switch("show progress")
@@ -55,7 +55,7 @@ class Settings:
     cache_size: str = _setting("size", "5G", "the limit for the caches", "SIZE")
     state_dir: str = _setting("path", "", "where toolkit views and build records are", "DIR")
     shared_cache: tuple[str, ...] = _setting("paths", (), "a read-only cache to use too", "DIR")
-    ccache: str = _setting("path", "", "the ccache program", "PATH")
+    ccache: str = _setting("path", "", "does nothing; accepted for older scripts", "PATH")
     data_dir: tuple[str, ...] = _setting(
         "paths", (), "a folder with more recipes/, signatures/ and components/", "DIR"
     )
@@ -66,9 +66,6 @@ class Settings:
         "DIR",
     )
     partition: str = _setting("text", "", "the Slurm partition whose GPUs to build for", "NAME")
-    slurm_timeout: int = _setting(
-        "count", 0, "how long to wait for Slurm's controller (default: under one)", "SECONDS"
-    )
     gpu_names: Mapping[str, tuple[str, ...]] = _setting(
         "names", {}, "the architecture of a GPU name in Slurm", "NAME=ARCH"
     )

@@ -11,6 +11,7 @@ from .._compile.jobs import Jobs
 from .._core.archs import Arch
 from .._core.data import load_table
 from .._core.files import Table
+from .._core.masking import is_secret
 from .._core.process import Environ, is_on
 from .._core.settings import Settings
 from .._core.storage import digest
@@ -64,6 +65,7 @@ class BuildSpec(NamedTuple):
     uses_torch: bool
     isolated: bool
     requirements: Sequence[str]
+    constraints: str  # a digest of those on its requirements, which may hold secrets
     variables: Mapping[str, str]  # ours, for this package
     switches: Mapping[str, str]  # the user's, that say what to build; a rebuild repeats them
     environment: Mapping[str, str]  # every variable that may matter
@@ -78,6 +80,7 @@ class BuildSpec(NamedTuple):
         facts = {
             "cudabuild": [_OLDEST_WHEELS_SERVED, self.rewriting, self.host_flags],
             "source": self.source,
+            "constraints": self.constraints,
             "relocatable": self.is_relocatable,
             **self.toolchain.to_json(),
             "archs": [self.toolchain.archs, self.gpus_in_sight],
@@ -113,11 +116,13 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
         uses_torch=subject.uses_torch,
         isolated=not (subject.uses_torch or inputs.request.is_unisolated(subject.name)),
         requirements=build_requirements(subject),
+        constraints=digest(inputs.request.build_constraints),
         variables=variables,
         switches={
             name: value
             for name, value in inputs.environ.items()
             if any(fnmatchcase(name, pattern) for pattern in patterns)
+            and not is_secret(name, value)
         },
         environment={
             name: identity.portable(value.replace(str(inputs.view.folder), "<view>"))

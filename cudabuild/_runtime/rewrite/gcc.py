@@ -18,7 +18,6 @@ from .unit import (
     default_output,
     find_products,
     includes_torch,
-    uses_other_files,
 )
 
 _TAKES_NEXT_WORD = frozenset(
@@ -250,7 +249,6 @@ def _find_unit(line: list[Argument], compiler: list[str]) -> Unit | None:
     shaping = [argument for argument in line if argument.name not in _NOT_IN_OBJECT]
     flags = compiler[1:] + flatten(shaping)
     depfile = last_value(line, "-MF", default_depfile(output))
-    debug_levels = [argument.name for argument in line if argument.name.startswith("-g")]
     return Unit(
         source=sources[0],
         output=output,
@@ -258,8 +256,4 @@ def _find_unit(line: list[Argument], compiler: list[str]) -> Unit | None:
         include_dirs=_include_dirs(line),
         tools=[compiler[0]],
         depfile=depfile if values(line, "-MD", "-MMD") else "",
-        dependency_targets=values(line, "-MT") + values(line, "-MQ"),
-        phony_dependencies=bool(values(line, "-MP")),
-        debug=bool(debug_levels) and debug_levels[-1] != "-g0",
-        self_contained=not uses_other_files(flags) and not output.startswith(("/dev/", "-")),
     )

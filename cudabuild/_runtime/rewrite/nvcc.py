@@ -20,7 +20,6 @@ from .unit import (
     default_output,
     find_products,
     includes_torch,
-    uses_other_files,
 )
 
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
@@ -38,11 +37,6 @@ _NOT_IN_OBJECT = _MAKES_DEPFILE | {
     *"output-file dependency-output dependency-target-name generate-dependency-targets".split(),
     "threads",
 }
-_SIDE_EFFECTS = {
-    *"keep keep-dir save-temps time fdevice-time-trace output-directory options-file".split(),
-    *"verbose clean-targets libdevice-directory".split(),
-}
-_DEBUG_OPTIONS = {"debug", "device-debug", "generate-line-info"}
 _ENDINGS = {"cubin": ".cubin", "fatbin": ".fatbin", "ptx": ".ptx", "optix-ir": ".optixir"}
 _MAKES_NOTHING = {
     "dryrun",
@@ -267,7 +261,6 @@ def _find_unit(
         return None
     output = last_value(line, "output-file", default_output(sources[0]))
     flags = flatten([argument for argument in line if argument.name not in _NOT_IN_OBJECT])
-    host_flags = " ".join(_list_items(line, "compiler-options")).split()
     inner_tools = [os.path.join(view_folder, name) for name in _INNER_TOOLS]
     depfile = last_value(line, "dependency-output", default_depfile(output))
     return Unit(
@@ -277,10 +270,6 @@ def _find_unit(
         include_dirs=_include_dirs(line),
         tools=[program, _host_compiler(line, environ), *inner_tools],
         depfile=depfile if names & _MAKES_DEPFILE else "",
-        dependency_targets=values(line, "dependency-target-name"),
-        phony_dependencies="generate-dependency-targets" in names,
-        debug=bool(names & _DEBUG_OPTIONS) or "-g" in host_flags,
-        self_contained=not names & _SIDE_EFFECTS and not uses_other_files(host_flags + flags),
         is_cuda=True,
         threads=_count_threads(line),
     )

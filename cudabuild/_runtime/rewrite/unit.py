@@ -14,13 +14,6 @@ if TYPE_CHECKING:
 
 SOURCE_ENDINGS = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".cu")
 
-# These read or write files that a dependency list does not name.
-_USE_OTHER_FILES = (
-    *"-fprofile -fauto-profile -ftest-coverage --coverage -gsplit-dwarf -fplugin -fdump".split(),
-    *"-save-temps -fstack-usage -fmodule -fsanitize-ignorelist -fsanitize-blacklist".split(),
-    *"-ftime-trace -fopt-info -fcallgraph-info -specs -include-pch -Wp,-M -Wa,-a -MJ".split(),
-    *"-fsave-optimization-record -aux-info -wrapper @".split(),
-)
 _BUILD_SYSTEM_PROBES = ("conftest.", "CMakeTmp", "CMakeScratch", "CompilerId", "meson-private")
 _TEMPORARY_NAME_LENGTH = len("tmp") + 8  # as tempfile.mkdtemp makes them
 
@@ -34,10 +27,6 @@ class Unit(Record):
     include_dirs: list[str]
     tools: list[str]  # the programs that do the work
     depfile: str  # the dependency file that the build asked for, if any
-    dependency_targets: list[str]
-    phony_dependencies: bool
-    debug: bool
-    self_contained: bool  # the object and the dependency file are all that it writes
     is_cuda: bool = False
     threads: int = 1
 
@@ -74,10 +63,6 @@ class Command(Record):
     changes: Sequence[Change] = ()
     unit: Unit | None = None  # if it compiles one file to one object
     products: Sequence[Product] = ()
-
-
-def uses_other_files(flags: list[str]) -> bool:
-    return any(flag.startswith(_USE_OTHER_FILES) for flag in flags)
 
 
 def is_probe(path: str) -> bool:
