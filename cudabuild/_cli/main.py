@@ -106,8 +106,13 @@ def _run_command(call: Call, parsed: Parsed) -> int:
     """Each command is the function `main` in the module of its name."""
     with _without_garbage_collection():
         module = importlib.import_module(f".{parsed.name}", __package__)
+        from .._host.torch import RocmTorch
     try:
         status: int = module.main(call, parsed)
+    except RocmTorch as torch:
+        from .rocm import stand_aside
+
+        status = stand_aside(call, parsed, torch)
     except StateIsFull as error:
         spare = spare_folder(call.environ) / "state"
         call.console.say(f"{error.cause}; using {spare}")

@@ -55,6 +55,7 @@ class RocmTorch(Exception):
 
 
 def find_torch(target: TargetPython, storage: Storage) -> Torch | None:
+    """Raises RocmTorch."""
     folders = (entry / "torch" for entry in target.path)
     folder = next((folder for folder in folders if (folder / "version.py").is_file()), None)
     if folder is None:
@@ -63,6 +64,8 @@ def find_torch(target: TargetPython, storage: Storage) -> Torch | None:
         re.findall(r"^(\w+)[^=\n]*= *['\"](.*)['\"]", read_start(folder / "version.py"), re.M)
     )
     version = values.get("__version__", "0")
+    if values.get("hip"):
+        raise RocmTorch(target.executable, folder, version)
     distribution = find_distribution("torch", [folder.parent])
     bindings = folder / "lib/libtorch_python.so"
     builder = read_start(folder / "utils/cpp_extension.py")

@@ -8,6 +8,7 @@ import termios
 
 import pytest
 
+from support import tools
 from support.shell import CUDABUILD
 from support.tools import write
 
@@ -155,3 +156,21 @@ def test_nothing_that_we_store_holds_a_secret(site):
     assert site.cudabuild(*words, KEY="/Q7Z/abc+def").stdout.count("Q7Z") == 3
     assert last_log(site) == "**** ****\n****\n"
     site.run("grep", "-rl", "Q7Z", "home", status=1)
+
+
+def test_with_a_rocm_torch_we_stand_aside(shell):
+    shell.with_toolkit().venv(torch=False)
+    version = "__version__ = '2.9.0+rocm6.4'\ncuda = None\nhip: Optional[str] = '6.4.43484'\n"
+    tools.write(shell.site / "torch/version.py", version)
+    said = "torch 2.9.0+rocm6.4 is built for ROCm, which cudabuild does not serve"
+    show = '#!/bin/sh\nenv | sort; echo "$@"; exit 3\n'
+    write(shell.folder / "venv/bin/pip", show, executable=True)
+    command = ["env", "A=1", "pip", "install", "flash-attn"]
+    done = shell.cudabuild(*command, status=3)
+    assert done.stdout == shell.run(*command, status=3).stdout
+    assert done.stderr == f"cudabuild: {said}: running the command unchanged\n"
+    log = write(shell.folder / "build.log", "error")
+    for words in (["doctor"], ["env"], ["verify"], ["explain", log], ["run", "--dry-run", "make"]):
+        (finding,) = shell.json(*words)["findings"]
+        assert finding["message"] == said and "install" not in finding["fix"]
+    assert not list(shell.folder.glob("home/**/views"))
