@@ -25,6 +25,11 @@ def parse_arguments():
         default=CUDABUILD,
         help=f"a program, a release ({', '.join(releases.RELEASES)}), or none to test the suite",
     )
+    common.add_argument(
+        "--paste-fixes",
+        action="store_true",
+        help="where cudabuild stops a build, count that, paste its fix and compare the next try",
+    )
     if sys.argv[1:2] == ["replay"]:
         parser = argparse.ArgumentParser(prog="run replay", parents=[common])
         parser.add_argument("project", choices=[*SYSTEMS, *(f"{name}+cuda" for name in SYSTEMS)])
@@ -125,18 +130,20 @@ def run_builds(options, cudabuild):
 
     def take(planned):
         seed, walk = planned
-        outcome = builds.run_walk(walk, cudabuild)
+        outcome = builds.run_walk(walk, cudabuild, paste_fixes=options.paste_fixes)
         title, found = f"seed {seed} ({walk.project})", outcome.difference
         if found is None:
             print(f"same {title}: {outcome.steps} steps", flush=True)
             return outcome
         walk = walk._replace(steps=walk.steps[: found.step])
         if not options.no_shorten:
-            walk = builds.shorten(walk, found, cudabuild)
+            walk = builds.shorten(walk, found, cudabuild, options.paste_fixes)
         words = ["tests/differential/run", "replay", walk.project]
         words += map(build_steps.format_step, walk.steps)
         if options.cudabuild != CUDABUILD:
             words += ["--cudabuild", options.cudabuild]
+        if options.paste_fixes:
+            words.append("--paste-fixes")
         lines = [*found.lines.values(), f"repeat: {shlex.join(words)}"]
         report(f"DIFFERENT {title} at step {found.step}", lines, found.log)
         return outcome
@@ -146,10 +153,11 @@ def run_builds(options, cudabuild):
     groups = defaultdict(list)
     for (_, walk), outcome in zip(planned, outcomes):
         groups[walk.project].append(outcome)
-    rows = [["builds", "seeds", "steps", "cache hits", "differences"]]
+    rows = [["builds", "seeds", "steps", "cache hits", "pasted fixes", "differences"]]
     for name, group in [*sorted(groups.items()), ("all", outcomes)]:
         steps, hits = sum(o.steps for o in group), sum(o.hits for o in group)
-        rows.append([name, len(group), steps, hits, sum(bool(o.difference) for o in group)])
+        stops, differences = sum(o.stops for o in group), sum(bool(o.difference) for o in group)
+        rows.append([name, len(group), steps, hits, stops, differences])
     return rows, not any(outcome.difference for outcome in outcomes)
 
 
@@ -158,11 +166,11 @@ def replay(options, cudabuild):
         walk = build_steps.parse_walk(options.project, options.steps)
     except ValueError as error:
         sys.exit(str(error))
-    outcome = builds.run_walk(walk, cudabuild)
+    outcome = builds.run_walk(walk, cudabuild, paste_fixes=options.paste_fixes)
     if found := outcome.difference:
         report(f"DIFFERENT at step {found.step}", found.lines.values(), found.log)
         return 1
-    print(f"same: {outcome.steps} steps, {outcome.hits} cache hits")
+    print(f"same: {outcome.steps} steps, {outcome.hits} cache hits, {outcome.stops} pasted fixes")
     return 0
 
 

@@ -40,6 +40,7 @@ class Difference(NamedTuple):
 class Outcome(NamedTuple):
     steps: int
     hits: int
+    stops: int  # those after which the printed fix was pasted
     difference: "Difference | None"
 
 
@@ -75,6 +76,15 @@ class Workplace:
         self._built[tree] = state
         configure = then == KEEP_TIMES and tree / "CMakeLists.txt" in changed
         return self._build(state, tree, configure or not (tree / "build/configured").exists())
+
+    def paste_fix_and_build(self, state, log):
+        """Do what cudabuild said when it stopped. Give None if the log holds no such stop."""
+        stop = re.search(r"^cudabuild: error: .*\n  fix: (.*)", log, re.MULTILINE)
+        if stop is None:
+            return None
+        tree = self._tree(state)
+        self._shell.run("bash", "-c", stop[1], cwd=tree)
+        return self._build(state, tree, configure=True)
 
     def build_from_nothing(self, state):
         """Build in an empty folder. CMake keeps only what it found out about the compilers."""
@@ -263,7 +273,9 @@ def compare(plain, ours, arch):
     if plain.status != ours.status:
         return {"status": f"the build's status: plain {plain.status}, ours {ours.status}"}
     lines = {}
-    for name in sorted({*plain.output, *ours.output}):
+    names = sorted({*plain.output, *ours.output})
+    failed = [name for name in names if name.endswith(" status") and ours.output[name] != "0"]
+    for name in failed or names:  # a program that does not start lacks all its lines
         expected, got = plain.output.get(name), ours.output.get(name)
         if expected != got:
             lines.setdefault(name.split()[1], f"{name}: plain {expected}, ours {got}")
@@ -284,23 +296,25 @@ def compare(plain, ours, arch):
     return lines
 
 
-def run_walk(walk, cudabuild, oracle=None):
+def run_walk(walk, cudabuild, oracle=None, paste_fixes=False):
     """Take the steps with an empty cache at first, as far as the first difference."""
     with tempfile.TemporaryDirectory(prefix="differential-") as folder:
         folder = Path(folder).resolve()
         oracle = oracle or Oracle(folder / "plain", walk.system)
         ours = Workplace(folder / "ours", walk.system, cudabuild)
-        state = project.first_state(walk.cuda)
+        state, stops = project.first_state(walk.cuda), 0
         for number, step in enumerate(walk.steps, 1):
             state = apply(state, step)
             expected = oracle.result(state)
             got = ours.rebuild(state, step.get("then"))
+            if paste_fixes and got.status and (again := ours.paste_fix_and_build(state, got.log)):
+                got, stops = again, stops + 1
             if lines := compare(expected, got, state["arch"]):
-                return Outcome(number, ours.cache_hits(), Difference(number, lines, got.log))
-        return Outcome(len(walk.steps), ours.cache_hits(), None)
+                return Outcome(number, ours.cache_hits(), stops, Difference(number, lines, got.log))
+        return Outcome(len(walk.steps), ours.cache_hits(), stops, None)
 
 
-def shorten(walk, difference, cudabuild, most_builds=60):
+def shorten(walk, difference, cudabuild, paste_fixes=False, most_builds=60):
     """Give a walk with fewer steps and changes that still ends in this kind of difference."""
     steps, builds = walk.steps[: difference.step], 0
     with tempfile.TemporaryDirectory(prefix="differential-") as folder:
@@ -311,7 +325,8 @@ def shorten(walk, difference, cudabuild, most_builds=60):
             if builds + len(candidate) > most_builds:
                 return False
             builds += len(candidate)
-            found = run_walk(walk._replace(steps=candidate), cudabuild, oracle).difference
+            shorter = walk._replace(steps=candidate)
+            found = run_walk(shorter, cudabuild, oracle, paste_fixes).difference
             if found is None or difference.kind not in found.lines:
                 return False
             steps = candidate[: found.step]

@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import json
 import os
 import re
 import stat
@@ -52,6 +53,9 @@ def _describe(path, home):
         return aspects | _describe_binary(path, home)
     if path.name == "RECORD":
         return aspects | {"entries": _describe_record(path, home)}
+    if path.name.endswith(".cyclonedx.json"):  # it has a random serial number and a time
+        listed = json.loads(content)["components"]
+        return aspects | {"components": sorted(f"{c['name']} {c['version']}" for c in listed)}
     text = _normalise(content.decode("latin-1"), home)
     if len(text) > _LONGEST_TEXT_KEPT:
         return aspects | {"content": hashlib.sha256(text.encode()).hexdigest()}

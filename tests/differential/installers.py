@@ -36,13 +36,12 @@ class Installer(NamedTuple):
         return self.is_uv or Version(self.version) >= Version(_FIRST_PIP_WITH[feature])
 
     def can_run(self, case):
-        if case.only not in ("", self.name):
+        if case.only and self.name not in case.only:
             return False
         for install in case.installs:
             if install.config_settings and not self.has("--config-settings"):
                 return False
-            has_setup_py = case.back_end == "setuptools, C"
-            if install.tree == "editable" and not has_setup_py and not self.has("PEP 660"):
+            if install.tree == "editable" and not self.has("PEP 660"):
                 return False
         return True
 

@@ -22,7 +22,7 @@ class Case(NamedTuple):
     variant: str = ""
     installs: tuple = (Install(),)
     torch: bool = True  # the venv has torch and the shell a toolkit, as on a cluster
-    only: str = ""  # the one installer for a case that compiles for long
+    only: tuple = ()  # the installers, where not all can run the case or it compiles for long
 
     @property
     def package(self):
@@ -39,13 +39,15 @@ def _once(**options):
 
 # sklearn's setup.py fails unless this is set, so a success without it came from a cache.
 _ALLOWED = ("SKLEARN_ALLOW_DEPRECATED_SKLEARN_PACKAGE_INSTALL=True",)
+# For a bare setup.py, the old pip needs setuptools in the venv, and wheel too if it is to cache.
+_NEWEST = ("pip", "uv")
 _UNOPTIMISED = ("CFLAGS=-O0",)
 # Unoptimised, orjson compiles in a third of the time. Its sdist holds all its crates.
 _QUICK_RUST = ("CARGO_PROFILE_RELEASE_OPT_LEVEL=0", "CARGO_PROFILE_RELEASE_LTO=off")
 
 CASES = (
     Case("setuptools", "cachetools==5.5.0", "cachetools"),
-    Case("setuptools", "pyflakes==3.2.0", "pyflakes", "no-torch", torch=False),
+    Case("setuptools", "pyflakes==3.2.0", "pyflakes", "no-torch", torch=False, only=_NEWEST),
     Case("setuptools", "cachetools==5.5.0", "cachetools", "no-isolation", _once(no_isolation=True)),
     Case("setup.py", "six==1.17.0", "six"),
     Case("setup.py", "docopt==0.6.2", "docopt"),
@@ -53,7 +55,14 @@ CASES = (
     Case("setup.py", "anyjson==0.3.3", "anyjson", "fails", _once(fails=True)),
     Case("setup.py", "markupsafe==1.0", "markupsafe", "fails", _once(fails=True)),
     Case("setup.py", "sklearn==0.0.post12", "", "fails", _once(fails=True)),
-    Case("setup.py", "sklearn==0.0.post12", "", "cached", (Install(variables=_ALLOWED), Install())),
+    Case(
+        "setup.py",
+        "sklearn==0.0.post12",
+        "",
+        "cached",
+        (Install(variables=_ALLOWED), Install()),
+        only=_NEWEST,
+    ),
     Case(
         "setup.py",
         "sklearn==0.0.post12",
@@ -101,7 +110,7 @@ CASES = (
         "cysignals.signals",
         "config-settings",
         _once(config_settings=("setup-args=-Doptimization=0",)),
-        only="pip",
+        only=("pip",),
     ),
     Case("scikit-build-core", "pybind11==3.0.1", "pybind11"),
     Case(
@@ -117,7 +126,7 @@ CASES = (
         "cydifflib._initialize",
         "build-type",
         _once(variables=("SKBUILD_CMAKE_BUILD_TYPE=Debug",)),
-        only="uv",
+        only=("uv",),
     ),
     Case("hatchling", "colorama==0.4.6", "colorama"),
     Case("hatchling", "iniconfig==2.0.0", "iniconfig"),
