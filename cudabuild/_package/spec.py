@@ -27,7 +27,7 @@ from .subjects import Subject, Subjects
 
 _ASKS_FOR_CPU = ("FORCE_CPU", "FORCE_ONLY_CPU", "*_FORCE_NO_CUDA")
 # A build can read any variable, so only those that seldom matter are left out of the key. One of
-# these counts too if the package's own code asks for it by name: see `wheel_inputs`.
+# these counts too if the package's own code spells its name: see `wheel_journal`.
 _IRRELEVANT = (
     r"(SSH|XDG|DBUS|SLURM|SLURMD|SRUN|SBATCH|SALLOC|PBS|PMIX?|LMOD|MODULES|PIP|UV|CUDABUILD|TMUX"
     r"|LC|VSCODE|PYTEST|HYPOTHESIS|BASH_FUNC|KRB5|GIT_CONFIG|CONDA_PREFIX|OMPI_MCA|I_MPI_HYDRA)_.*"
@@ -103,6 +103,10 @@ class BuildSpec(NamedTuple):
         }
 
 
+def seldom_matters(variable: str) -> bool:
+    return bool(re.fullmatch(_IRRELEVANT, variable))
+
+
 def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: bool) -> BuildSpec:
     """`source`: the digest of its tree. `must_compile`: its prebuilt wheel has failed."""
     chosen = package_variables(subject, inputs, must_compile)
@@ -127,7 +131,7 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
         environment={
             name: identity.portable(value.replace(str(inputs.view.folder), "<view>"))
             for name, value in environ.items()
-            if not re.fullmatch(_IRRELEVANT, name)
+            if not seldom_matters(name)
         },
         rewriting={
             "std": inputs.shim.std,

@@ -22,7 +22,7 @@ from .._host.installed import Distribution, list_distributions
 from .._runtime.execute.cache_key import cpu_identity
 
 FILE, FOLDER, PATH, MODULE, PACKAGE = "file", "folder", "path", "module", "package"
-VARIABLE, CPU, PLACE, PLUGINS = "variable", "processor", "place", "plugins"
+LINK, VARIABLE, CPU, PLACE, PLUGINS = "link", "variable", "processor", "place", "plugins"
 ABSENT = ""
 ENVIRONMENT, VIEW, TOOLS, HOME = "<env>", "<view>", "<tools>", "<home>"
 # A link takes only symbols from a shared library. They, and its build id, lie at its start.
@@ -137,4 +137,4 @@ def _file_type(path: str) -> str:
     return stat.filemode(os.stat(path).st_mode)[0]
 
 
-_STATE_ON_DISK = {FILE: _content, FOLDER: _listing, PATH: _file_type}
+_STATE_ON_DISK = {FILE: _content, FOLDER: _listing, PATH: _file_type, LINK: os.readlink}

@@ -8,12 +8,16 @@ import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
+from .._core.files import read_start
 from .._runtime.reads import journal
 from . import wheel_inputs
+from .spec import seldom_matters
 from .wheel_inputs import Surroundings
 
 # How many compiles run at once changes no binary.
-_JOB_COUNTS = r"MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|\w+_N_WORKERS"
+_JOB_COUNT = re.compile(r"MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|\w+_N_WORKERS")
+_VARIABLE = re.compile(r"[\"'${]([A-Z][A-Z0-9_]+)\b")
+_SYSTEM_LIBRARIES = ("/usr/lib", "/lib")
 _NO_INPUT = re.compile(
     r"^/(proc|sys|dev)(/|$)"
     r"|\.(dist|egg)-info(/|$)"  # noted as a package, where one was asked for by name
@@ -34,7 +38,7 @@ class UnseenInputs(Exception):
 def list_inputs(
     noted: Mapping[str, Set[str]], own: Sequence[Path], started_ns: int, here: Surroundings
 ) -> list[str]:
-    """`own`: the folders that are no input, such as the source, which is in the key."""
+    """`own`: the folders that are no input. The first is the source, which is in the key."""
     if reasons := noted.get(journal.UNSEEN):
         raise UnseenInputs(min(reasons))
 
@@ -44,8 +48,8 @@ def list_inputs(
     names = [wheel_inputs.PLUGINS]
     if of(journal.CPU) or "/proc/cpuinfo" in of(journal.FILES):
         names.append(wheel_inputs.CPU)
-    variables = [name for name in of(journal.VARIABLES) if not re.fullmatch(_JOB_COUNTS, name)]
-    names += [f"{wheel_inputs.VARIABLE} {name}" for name in sorted(variables)]
+    files = {_BYTE_CODE.sub(r"\1.py", path) for path in of(journal.FILES)}
+    names += [f"{wheel_inputs.VARIABLE} {name}" for name in _named_variables(files, own[0])]
     packages = sorted({*of(journal.PACKAGES), *of(journal.MODULES)})
     names += [f"{wheel_inputs.PACKAGE} {name}" for name in packages]
     names += [f"{wheel_inputs.MODULE} {name}" for name in sorted(of(journal.MODULES))]
@@ -53,13 +57,13 @@ def list_inputs(
     made = {_tidy(path) for path in (*of(journal.MADE), *map(str, own))}
     above = {str(parent) for folder in own for parent in folder.parents}  # makedirs tests them
     headers = set(map(_tidy, of(journal.HEADERS)))
-    files = {_BYTE_CODE.sub(r"\1.py", path) for path in of(journal.FILES)}
     tested = {*of(journal.MISSED), *_tested_names(headers)}
     candidates = {os.path.join(start, name) for start in of(journal.SEARCHED) for name in tested}
     for kind, paths in (
         (wheel_inputs.FILE, {*files, *headers}),
         (wheel_inputs.FOLDER, {*of(journal.FOLDERS), *_searched(headers, of(journal.SEARCHED))}),
         (wheel_inputs.PATH, {*of(journal.PATHS), *candidates} - above),
+        (wheel_inputs.LINK, of(journal.LINKS)),
     ):
         for path in sorted(set(map(_tidy, paths))):
             portable = here.portable(path)
@@ -68,6 +72,8 @@ def list_inputs(
                 continue
             if kind == wheel_inputs.FILE and _has_changed_since(path, started_ns):
                 raise UnseenInputs(f"{path} changed while it was being built")
+            if kind == wheel_inputs.FILE and _stands_for_other_files(path):
+                raise UnseenInputs(f"{path} only names the files that were linked")
             names.append(f"{kind} {portable}")
     return names
 
@@ -88,6 +94,20 @@ def places_in(wheel: Path, here: Surroundings, roots: Iterable[str]) -> list[str
             unless = b"(?!" + _IN_A_HEADER_FOLDER + b")" if content[:4] == b"\x7fELF" else b""
             found.update(root for root in patterns if re.search(patterns[root] + unless, content))
     return [f"{wheel_inputs.PLACE} {root}" for root in sorted(found)]
+
+
+def _named_variables(files: Set[str], source: Path) -> list[str]:
+    """Give those outside the key that the package's scripts spell, and so may ask for."""
+    scripts = (Path(file) for file in files if file.startswith(f"{source}/") and file[-3:] == ".py")
+    spelt = {name for script in scripts for name in _VARIABLE.findall(read_start(script))}
+    return sorted(name for name in spelt if seldom_matters(name) and not _JOB_COUNT.fullmatch(name))
+
+
+def _stands_for_other_files(path: str) -> bool:
+    """Is it a thin archive, or a linker script in a library's place that is not the system's?"""
+    if not path.endswith((".a", ".so")) or path.startswith(_SYSTEM_LIBRARIES):
+        return False
+    return read_start(Path(path), 1024).lstrip().startswith(("!<thin>", "/*", "GROUP", "INPUT"))
 
 
 def _searched(headers: Set[str], search_path: Set[str]) -> Iterator[str]:

@@ -84,7 +84,7 @@ class WheelReuse:
         own.append(Path(self._inputs.shim.session))
         try:
             names = list_inputs(journal.read(str(self._journal)), own, self._started_ns, here)
-            names += places_in(wheel, here, here.roots.keys() & {ENVIRONMENT, VIEW})
+            names += places_in(wheel, here, here.roots.keys() & {ENVIRONMENT, VIEW, HOME})
         except (UnseenInputs, OSError, ValueError) as error:
             self.why_not_kept = str(error)
             return

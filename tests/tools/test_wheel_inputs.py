@@ -18,6 +18,7 @@ WATCH = """from cudabuild._runtime.reads.python import watch
 import glob, importlib.metadata, importlib.util, os, pathlib, shutil, subprocess, sys
 sys.path.append("../site")
 watch()
+open(__file__).read()  # as setuptools does
 def run(line): subprocess.run(line.split(), capture_output=True)
 """
 HEADER = "#include <lib/api.h>\nint main(void) { return 0; }\n"
@@ -38,6 +39,7 @@ class Build:
             "first/extra/other.h": "",
             "outside/lib/api.h": "#if __has_include(<extra/new.h>)\n#endif\n",
             "outside/libsite.a": "!<arch>\n",
+            "outside/libthin.a": "!<thin>\n",
             "outside/map": "{};",
             "outside/text": "1",
             "site/helper.py": "",
@@ -69,6 +71,7 @@ def build(tmp_path):
         ("open('../outside/text').read()", "outside/text", "outside/text"),
         ("os.path.exists('../outside/new')", "outside/new", "outside/new"),
         ("pathlib.Path('../outside/new').is_file()", "outside/new", "outside/new"),
+        ("os.path.getsize('../outside/text')", "outside/text", "outside/text"),
         ("glob.glob('../outside/*.x')", "outside/new.x", "outside"),
         ("shutil.which('tool')", "first/tool", "first/tool"),
         ("os.system('type tool')", "first/tool", "first/tool"),
@@ -94,9 +97,18 @@ def test_a_change_to_what_was_read_is_seen(build, code, changed, named):
     assert build.look().first_difference(inputs).endswith(named)
 
 
+def test_a_link_that_leads_elsewhere_is_seen(build):
+    link = build.folder / "current"
+    link.symlink_to("first")
+    inputs = build.inputs_of("pathlib.Path('../current').resolve()")
+    link.unlink()
+    link.symlink_to("outside")
+    assert build.look().first_difference(inputs) == f"the link {link}"
+
+
 def test_a_variable_counts_if_the_package_asks_for_it(build):
     copied = build.inputs_of("dict(os.environ); os.environ.copy(); os.getenv('MAX_JOBS')")
-    asked = build.inputs_of("os.getenv('USER'); 'SLURM_JOB_ID' in os.environ")
+    asked = build.inputs_of("os.environ.copy()['USER']; 'SLURM_JOB_ID' in os.environ")
     assert "one" not in str(asked.values())
     build.environ |= {"MAX_JOBS": "2", "SLURM_JOB_ID": "7"}
     assert build.look().first_difference(asked) == "the variable SLURM_JOB_ID"
@@ -107,6 +119,7 @@ def test_a_variable_counts_if_the_package_asks_for_it(build):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
+        ("run('gcc -shared -L../outside -lthin')", "libthin.a only names"),
         ("run('make')", "it ran make"),
         ("os.system('cat ../outside/text > copy')", "it ran sh"),
         ("run(sys.executable + ' -I -c 1')", "it ran python"),

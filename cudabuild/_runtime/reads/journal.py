@@ -17,13 +17,13 @@ SOURCE_VARIABLE = "CUDABUILD_READS_SOURCE"  # names the folder of that wheel's s
 FILES = "files"  # whose content, or absence, mattered
 FOLDERS = "folders"  # whose list of names mattered
 PATHS = "paths"  # of which only the existence mattered
+LINKS = "links"  # symbolic ones, whose target mattered
 HEADERS = "headers"  # files that a compiler found by searching
 SEARCHED = "searched"  # the folders in which it searched
 MISSED = "missed"  # the names of headers that it did not find
 MADE = "made"  # files and folders that the build made itself
 MODULES = "modules"  # top-level ones that were looked for
 PACKAGES = "packages"  # distributions that were asked for by name
-VARIABLES = "variables"  # those that the package's own code asked for by name
 CPU = "cpu"  # what looked at this machine's processor
 UNSEEN = "unseen"  # why the journal cannot be whole
 

@@ -1,7 +1,7 @@
 """Note what this Python process reads.
 
 An audit hook (PEP 578) tells of files, programs and sockets. Python raises no event for a module
-that is not found, for `os.stat` or for a variable, so those are watched by standing in their way.
+that is not found, or for `os.stat`, so those are watched by standing in their way.
 """
 
 from __future__ import annotations
@@ -9,19 +9,21 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from functools import partial
 
 from . import journal
 from .programs import Launch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable
     from types import FrameType
     from typing import Any
 
 # They list and read all of site-packages to find one thing, which is noted by its name.
 _FINDERS = ("importlib", "_frozen_importlib", "zipimport", "pkg_resources", "site")
-_PASS_VARIABLES_ON = ("os", "posixpath", "pathlib", "getpass", "collections.abc")
+_ASK_FOR_OTHERS = ("os", "posixpath", "genericpath", "pathlib")
+_TELL_SIZE = ("stat", "getsize", "getmtime")
 _STARTS_A_PROGRAM = ("os.system", "os.exec", "os.spawn", "os.posix_spawn")
 _EVENTS = {
     *"open os.listdir os.scandir os.mkdir os.rename import ctypes.dlopen socket.connect".split(),
@@ -46,14 +48,13 @@ class _Watcher:
     def start(self) -> None:
         sys.addaudithook(self._hear)
         sys.meta_path.insert(0, self)
-        for name in ("stat", "access"):
+        for name in ("stat", "access", "readlink"):
             real = getattr(os, name)
-            watched = _WatchedFunction(real, lambda path: self._guard(self._note_path, path))
+            watched = _WatchedFunction(real, partial(self._guard, self._note_call, name))
             for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
                 if real in able:
                     able.add(watched)
             setattr(os, name, watched)
-        self._watch_variables()
 
     def _guard(self, action: Callable[..., None], *arguments: Any) -> None:
         """No fault of ours may reach the build: it only keeps the wheel out of the cache."""
@@ -73,7 +74,7 @@ class _Watcher:
             self._noted.add((kind, value))
             journal.note(self._journal, kind, [value])
 
-    def _note_path(self, path: Any, kind: str = journal.PATHS) -> None:
+    def _note_path(self, path: Any, kind: str) -> None:
         if not isinstance(path, int):  # a descriptor was noted when it was opened
             self._note(kind, os.path.join(os.getcwd(), os.fsdecode(path or ".")))
 
@@ -137,31 +138,18 @@ class _Watcher:
         argv = [os.fsdecode(word) for word in (program, *words[1:])]
         Launch(self._journal, self._source, folder, decoded).note(argv)
 
-    def _watch_variables(self) -> None:
-        """Note those that the package's own code asks for by name; a copy of all is no question."""
-        watcher, environ_class = self, type(os.environ)
-        listed: dict[str, str] = {}
-
-        class WatchedEnviron(environ_class):  # type: ignore[valid-type,misc]
-            def __iter__(self) -> Iterator[str]:
-                for name in super().__iter__():
-                    listed[name] = name
-                    yield name
-
-            def __getitem__(self, name: str) -> Any:
-                if listed.get(name) is not name:
-                    watcher._guard(watcher._note_variable, name, sys._getframe(1))
-                return super().__getitem__(name)
-
-        os.environ.__class__ = WatchedEnviron
-
-    def _note_variable(self, name: str, frame: FrameType) -> None:
-        while frame.f_back and _module_of(frame).startswith(_PASS_VARIABLES_ON):
-            frame = frame.f_back
-        # setuptools runs setup.py by exec, under the name <string>.
-        file = os.path.abspath(frame.f_code.co_filename)
-        if file.startswith(self._source + "/") and not frame.f_code.co_filename.startswith("<fr"):
-            self._note(journal.VARIABLES, name)
+    def _note_call(self, function: str, path: Any) -> None:
+        frame, entry = sys._getframe(3), function
+        while frame.f_back and _module_of(frame).partition(".")[0] in _ASK_FOR_OTHERS:
+            frame, entry = frame.f_back, frame.f_code.co_name
+        file = frame.f_code.co_filename  # setuptools runs setup.py as <string>
+        is_own = os.path.abspath(file).startswith(self._source + "/") and file[:7] != "<frozen"
+        if function != "readlink":
+            self._note_path(
+                path, journal.FILES if is_own and entry in _TELL_SIZE else journal.PATHS
+            )
+        elif is_own:  # others resolve the venv's own links, which differ to no effect
+            self._note_path(path, journal.LINKS)
 
 
 class _WatchedFunction:
