@@ -31,8 +31,6 @@ from .._toolchain.view import View, describe_view
 from .nesting import with_nesting
 from .survey import Survey
 
-_RUN_SETUPTOOLS = (Activity.PACKAGES, Activity.SETUP_SCRIPT, Activity.NOTHING)
-
 
 class Plan(NamedTuple):
     survey: Survey
@@ -105,10 +103,13 @@ def make_plan(survey: Survey, done: Collection[Action] = ()) -> Plan:
         gpus_in_sight=survey.machine.gpus,
         wheel_site=_wheel_site(call.request, toolchain.python),
     )
-    for_command = _command_variables(survey, view, jobs, notes)
+    for_command = _command_variables(survey, view, jobs)
     for_packages: dict[str, Variable] = {}
     for subject in survey.subjects:
         for_packages |= package_variables(subject, inputs)
+    if call.request.activity is not Activity.PACKAGES:  # else it is said for each package
+        changed = {name: v for name, v in for_packages.items() if name in variables.FLAG_VARIABLES}
+        notes += [f"{name} is now `{v.value}`: {v.reason}" for name, v in changed.items()]
     facts = _command_facts(survey, view, has_new_torch=Action.TORCH in done)
     steps = _steps(survey, call.frontend.steps(facts, notes), done)
     return Plan(survey, inputs, facts, for_command, for_packages, steps, tuple(notes))
@@ -132,9 +133,7 @@ def _steps(survey: Survey, of_command: list[Step], done: Collection[Action]) -> 
     return tuple(step for step in steps if step.action not in done)
 
 
-def _command_variables(
-    survey: Survey, view: View, jobs: Jobs, notes: list[str]
-) -> dict[str, Variable]:
+def _command_variables(survey: Survey, view: View, jobs: Jobs) -> dict[str, Variable]:
     call, toolchain = survey.call, survey.toolchain
     is_bazel = call.request.tool is NativeTool.BAZEL
     chosen = variables.toolchain_variables(view, call.environ, shims_compilers=not is_bazel)
@@ -145,10 +144,6 @@ def _command_variables(
         folder = call.storage.cache / "jit" / view.identity.key[:16]
         defaults["TORCH_EXTENSIONS_DIR"] = Variable(str(folder), "one folder for each toolchain")
     chosen |= {name: variable for name, variable in defaults.items() if not call.environ.get(name)}
-    if toolchain.python and call.request.activity in _RUN_SETUPTOOLS:
-        restored = variables.restored_optimisation(toolchain.python.cflags, call.environ)
-        notes += [f"{name} is now `{v.value}`: {v.reason}" for name, v in restored.items()]
-        chosen |= restored
     return chosen
 
 

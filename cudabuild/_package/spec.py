@@ -15,16 +15,17 @@ from .._core.masking import is_secret
 from .._core.process import Environ, is_on
 from .._core.settings import Settings
 from .._core.storage import digest
-from .._frontends.request import Request
+from .._frontends.request import Activity, Request
 from .._runtime.protocol import ShimSettings
 from .._toolchain.identity import ToolchainIdentity
-from .._toolchain.variables import Variable
+from .._toolchain.variables import Variable, restored_optimisation
 from .._toolchain.view import View
 from . import archs
 from .placeholders import fill_placeholders
 from .prebuilt_wheel import why_no_download
 from .subjects import Subject, Subjects
 
+_RUN_SETUPTOOLS = (Activity.PACKAGES, Activity.SETUP_SCRIPT, Activity.NOTHING)
 _ASKS_FOR_CPU = ("FORCE_CPU", "FORCE_ONLY_CPU", "*_FORCE_NO_CUDA")
 # A build can read any variable, so only those that seldom matter are left out of the key. One of
 # these counts too if the package's own code spells its name: see `wheel_journal`.
@@ -171,6 +172,9 @@ def package_variables(
             reason = f"no prebuilt wheel: {'its download failed' if must_compile else objection}"
             found[recipe.prebuilt["force"]] = Variable("TRUE", reason)
     found = {name: variable for name, variable in found.items() if not environ.get(name)}
+    is_known_extension = subject.is_ours and (subject.source or recipe)  # unlike a bare `env`
+    if is_known_extension and toolchain.python and inputs.request.activity in _RUN_SETUPTOOLS:
+        found |= restored_optimisation(toolchain.python.cflags, environ)
     return found | (archs.torch_variable(recipe, toolchain) if recipe else {})
 
 

@@ -15,6 +15,7 @@ from .._runtime.rewrite.remembered import VIEW_VARIABLE
 from .model import Component, Rank, Toolchain
 from .view import View
 
+FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS")
 _INTERPRETER_OPTIMISATION = r"-O\w*|-DNDEBUG|-fwrapv|-fno-strict-overflow"
 _LIBS = ("lib", "lib64")
 
@@ -144,7 +145,7 @@ def restored_optimisation(cflags: Sequence[str], environ: Environ) -> dict[str, 
         dict.fromkeys(flag for flag in cflags if re.fullmatch(_INTERPRETER_OPTIMISATION, flag))
     )
     restored = {}
-    for name in ("CFLAGS", "CXXFLAGS"):
+    for name in FLAG_VARIABLES:
         value = environ.get(name)
         if own and value is not None and not re.search(r"(^|\s)-O", value):
             reason = f"the exported {name} would have dropped the interpreter's"

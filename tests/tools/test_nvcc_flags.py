@@ -163,6 +163,12 @@ def test_a_response_file_gives_back_the_words_that_were_quoted_into_it(words):
     assert split_response_file(" ".join(quoted)) == words
 
 
+def test_only_an_extension_gets_the_interpreters_optimisation_back(active):
+    assert "CFLAGS" not in active.json("env", CFLAGS="-g")["env"]
+    for_extension = active.json("env", "flash-attn", CFLAGS="-g")["env"]["CFLAGS"]
+    assert "-O" in for_extension and for_extension.endswith(" -g")
+
+
 def test_only_the_interpreters_debug_flag_is_dropped(active):
     own = " ".join(json.loads(active.env["CUDABUILD_SHIM"])["interpreter_cflags"])
     assert "-g" not in printed(active, active.env["CXX"], f"{own} -c a.cpp")
