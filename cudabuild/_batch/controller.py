@@ -114,10 +114,13 @@ def _claim(path: Path) -> bool:
     """
     host = os.uname().nodename
     try:
-        path.parent.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # if it is no folder, the link will fail
+            path.parent.mkdir()
         os.symlink(f"{os.getpid()}@{host}", path)
     except FileExistsError:
         with logging_errors(_log, f"looking at {path}", OSError):
+            if os.path.exists(path) and not path.is_symlink():  # damage, and nobody's claim
+                return True
             pid, _, holders_host = os.readlink(path).partition("@")
             is_dead = holders_host == host and not os.path.exists(f"/proc/{pid}")
             if is_dead or time.time() - path.lstat().st_mtime > 1.5 * _LONGEST_WAIT_SECONDS:

@@ -7,6 +7,7 @@ import os
 import pytest
 
 from cudabuild._batch.cluster import survey_cluster
+from cudabuild._batch.controller import _claim
 from cudabuild._core.errors import UserError
 from cudabuild._core.storage import Storage
 
@@ -91,3 +92,8 @@ def test_a_killed_asker_and_damaged_facts_hold_nobody_up(tmp_path):
     site.kept.write_text("[" * 100_000)
     site.kept.with_suffix(".asking").symlink_to(f"99999999@{os.uname().nodename}")
     assert site.partitions() == ["old"] and site.questions == 2
+
+
+def test_a_file_in_place_of_the_folder_of_facts_is_nobodys_claim(tmp_path):
+    (tmp_path / "facts-v1").touch()
+    assert _claim(tmp_path / "facts-v1/cluster.asking")
