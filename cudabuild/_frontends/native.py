@@ -35,6 +35,7 @@ _PREPARING_WORDS = (
 )
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _FOLDER_OPTIONS = Grammar(with_value="--directory/-C/-S", switches="")
+_TURNS_GPU_OFF = r"--((disable|without)-(gpus?|cuda)|(enable|with)-(gpus?|cuda)=no(ne)?)(?!\S)"
 _LARGEST_CONFIGURE = 16 << 20
 
 
@@ -117,7 +118,11 @@ class NativeCommand(Frontend):
         """Give each --with-NAME that the script offers and the user has left out."""
         script = read_start(self._script, _LARGEST_CONFIGURE)
         takes_folder = set(re.findall(r"^\s+--with-([\w-]+)\[?=", script, re.MULTILINE))
-        given = set(re.findall(r"--with(?:out)?-([\w-]+)", " ".join(self._words)))
+        line = " ".join(self._words)
+        if re.search(_TURNS_GPU_OFF, line):
+            return []
+        given = set(re.findall(r"--(?:with|without|disable)-([\w-]+)", line))
+        given.update(re.findall(r"--enable-([\w-]+)=no\b", line))
         added = []
         for name, folder in facts.component_roots.items():
             if name in takes_folder - given:

@@ -18,6 +18,7 @@ from cudabuild._frontends.dispatch import parse_command
 from cudabuild._frontends.launchers import split_launchers
 from cudabuild._frontends.named_files import named_files
 from cudabuild._frontends.options import OPERAND
+from cudabuild._frontends.protocol import CommandFacts
 from cudabuild._frontends.request import Activity
 from cudabuild._frontends.requirement_files import logical_lines
 from cudabuild._package.install_lock import describe_request
@@ -331,3 +332,20 @@ def test_requirement_files_as_people_save_them(tmp_path, encoding):
     frontend = parsed(["pip", "install", "-r", str(tmp_path / "r.txt")], HOST="example.org")
     assert [item.name for item in frontend.request.wanted] == ["flash-attn", "apex", "te"]
     assert frontend.index_options.values("--index-url") == ["https://example.org/simple"]
+
+
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [
+        ("--disable-gpu-tests", ["--with-cuda=/c", "--with-nccl=/n"]),
+        ("--disable-nccl", ["--with-cuda=/c"]),
+        ("--enable-nccl=no", ["--with-cuda=/c"]),
+        ("--disable-gpu", []),
+        ("--with-cuda=no", []),
+    ],
+)
+def test_configure_gets_nothing_that_the_user_has_turned_off(tmp_path, given, added):
+    write(tmp_path / "configure", "  --with-cuda=DIR\n  --with-nccl=DIR\n")
+    facts = CommandFacts({}, None, None, component_roots={"cuda": Path("/c"), "nccl": Path("/n")})
+    (step,) = parse_command(["./configure", given], {}, tmp_path).steps(facts, [])
+    assert list(step.argv[2:]) == added
