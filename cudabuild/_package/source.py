@@ -19,8 +19,10 @@ from .._core.versions import Version, parse_version
 _log = logging.getLogger(__name__)
 _IMPORTS_TORCH = re.compile(r"^\s*(?:import|from)\s+torch\b|import_module\(.torch", re.MULTILINE)
 _TRIED_IMPORT = re.compile(
-    r"try:\s+import torch\b(?:.*\n){1,4}? *except\b.*\n(?!(?:.*\n){0,3}.*(?:raise|exit)\b)"
+    r"try:\s+(?:import|from) torch\b(?:.*\n){1,12}? *except\b.*\n"
+    r"(?!(?:.*\n){0,3}.*(?:raise|exit)\b)"
 )
+_MAY_COMPILE = r"include_paths|cmake|Extension\(|(Cpp|CUDA|Sycl)Extension|\bload(_inline)?\b"
 _FINDS_TORCH = re.compile(r"find_package\s*\(\s*Torch\b", re.IGNORECASE)
 _FORCES_BUILD = re.compile(r"""['"](\w+_FORCE_BUILD)['"], *['"]FALSE['"]""")
 _IMPORTS = re.compile(r"^\s*(?:import|from)\s+([\w.]+)", re.MULTILINE)
@@ -45,6 +47,7 @@ class Source(NamedTuple):
     cuda_is_optional: bool
     least_cmake: Version
     runs_cmake: bool
+    torch_is_optional: bool  # it builds without, and does not ask for one
     download_switches: tuple[str, ...]  # variables that keep it from fetching a prebuilt wheel
 
 
@@ -90,13 +93,19 @@ def read_source(folder: Path) -> Source:
         cuda_is_optional="CppExtension" in scripts or "CUDAExtension" not in scripts,
         least_cmake=parse_version(least_cmake[1]) if least_cmake else (),
         download_switches=tuple(_FORCES_BUILD.findall(setup)),
+        torch_is_optional=not (
+            has_cuda
+            or any(map(_is_torch, [*declared, *requires]))
+            or _IMPORTS_TORCH.search(_TRIED_IMPORT.sub("", scripts))
+            or _FINDS_TORCH.search(cmake)
+        ),
         runs_cmake=re.search(r"""\[\s*['"]cmake['"]""", scripts) is not None,
     )
 
 
 def _needs_torch(scripts: str, has_cuda: bool) -> bool:
     """A setup.py that only tries the import, and compiles nothing against torch, does not."""
-    if not (has_cuda or re.search(r"cpp_extension|cmake|Extension\(", scripts)):
+    if not (has_cuda or re.search(_MAY_COMPILE, scripts)):
         scripts = _TRIED_IMPORT.sub("", scripts)
     return _IMPORTS_TORCH.search(scripts) is not None
 

@@ -103,6 +103,8 @@ class SubjectFinder(NamedTuple):
         added = self.request.extra_build_requirements.get(source.name, ())
         source = source._replace(build_requires=source.build_requires + added)
         recipe = self.recipes.for_tree(folder, source.name, release_number(source))
+        if self.torch is None and source.torch_is_optional:
+            source = source._replace(uses_torch=False)
         needs = recipe.components({**self.environ, **self.request.variables}) if recipe else ()
         builds_for_cpu = source.cuda_is_optional and self.torch is not None and not self.torch.cuda
         is_asked_for = recipe is None or (recipe.torch and recipe.compiles(self.environ))

@@ -87,3 +87,19 @@ def test_a_value_of_the_wrong_type_is_passed_over(tmp_path_factory, value, other
     source = read_source(folder)
     assert source.name == "a" and {*source.build_requires} <= {"torch", "a", "b"}
     assert source.uses_torch == (value == "torch" or (type(value) is list and "torch" in value))
+
+
+@pytest.mark.parametrize(
+    ("imported", "requires", "uses_torch", "is_optional"),
+    [
+        ("BuildExtension", [], False, True),
+        ("CppExtension", [], True, True),
+        ("CppExtension", ["torch"], True, False),
+        ("CUDAExtension", [], True, False),
+    ],
+)
+def test_a_tried_import_of_torchs_builder(tmp_path, imported, requires, uses_torch, is_optional):
+    tried = f"try:\n  from torch.utils.cpp_extension import {imported}\nexcept ImportError:\n  pass"
+    (tmp_path / "setup.py").write_text(f"{tried}\nsetup(install_requires={requires})\n")
+    source = read_source(tmp_path)
+    assert (source.uses_torch, source.torch_is_optional) == (uses_torch, is_optional)
