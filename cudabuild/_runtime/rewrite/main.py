@@ -22,6 +22,7 @@ _READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE, which a view does no
 def main(damaged: str) -> int | str:
     """Return the exit status, or the message to fail with. `damaged` is that for a spoilt view."""
     folder, role, *words = sys.argv[1:]
+    programs.fill_closed_streams()
     environ = programs.original_environment()
     try:
         view = read_view(folder)

@@ -17,6 +17,7 @@ INSIDE_VARIABLE = "CUDABUILD_SHIM_INSIDE"  # set for a real compiler and all tha
 # The roles of the compilers' shims above this process, and the wrapper scripts of make and ninja.
 CHAIN_VARIABLE = "CUDABUILD_SHIM_CHAIN"
 NOT_FOUND = 127
+_STDERR = 2
 _MOST_VISITS = 4
 _MOST_SCRIPT_VISITS = 16  # builds do nest
 _NAME_A_SHIM = ("CC", "CXX", "CUDACXX")
@@ -114,6 +115,13 @@ def original_environment() -> dict[str, str]:
             if name == "LC_CTYPE":
                 environ[name] = value
     return environ
+
+
+def fill_closed_streams() -> None:
+    """After `2>&-`, a write would fail, or go to whatever file was opened next."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
 
 
 def replace_process(argv: list[str], environ: Mapping[str, str]) -> int:
