@@ -6,7 +6,7 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .._core.console import Console
@@ -19,6 +19,7 @@ from .._runtime.rewrite.inputs import read_settings, read_view
 from .._runtime.rewrite.remembered import VIEW_VARIABLE
 
 _log = logging.getLogger(__name__)
+_FILES_NAMED = 3
 _BUILD_FILES = (
     *"Makefile makefile GNUmakefile build.ninja setup.py pyproject.toml".split(),
     cmake_folder.CACHE,
@@ -27,7 +28,12 @@ _BUILD_FILES = (
 
 @contextlib.contextmanager
 def keeping_in_step(
-    argv: Sequence[str], cwd: Path, sources: Iterable[Path], env: Environ, console: Console
+    argv: Sequence[str],
+    cwd: Path,
+    sources: Iterable[Path],
+    env: Environ,
+    console: Console,
+    has_failed: Callable[[], bool],
 ) -> Iterator[dict[str, str]]:
     """Give the environment to run `argv` in. `sources`: the working trees of its packages.
 
@@ -54,7 +60,10 @@ def keeping_in_step(
     finally:
         # A make above us must see that the file is new; and a lone nvcc has no make to tell.
         hides_narrowed = "MAKELEVEL" not in env and program != "nvcc"
-        _leave(ledgers, [*folders, *_visited(settings.session)], hides_narrowed, console)
+        visited = list(dict.fromkeys([*folders, *_visited(settings.session)]))
+        passed_over = _leave(ledgers, visited, hides_narrowed, console)
+    if passed_over and not has_failed():
+        _warn_of(passed_over, cwd)
 
 
 def _build_folders(
@@ -67,8 +76,11 @@ def _build_folders(
     trees = list(sources)
     if program.endswith("sh"):
         trees.append(cwd)
-    built = (tree for tree in trees if any(os.path.exists(tree / name) for name in _BUILD_FILES))
-    return list(dict.fromkeys(map(os.path.realpath, built)))
+    return list(dict.fromkeys(filter(_has_build_file, map(os.path.realpath, trees))))
+
+
+def _has_build_file(folder: str) -> bool:
+    return any(os.path.exists(f"{folder}/{name}") for name in _BUILD_FILES)
 
 
 def _cmake_folders(words: Sequence[str], cwd: Path) -> list[str]:
@@ -90,10 +102,24 @@ def _visited(session: str) -> set[str]:
         return set()
 
 
-def _leave(ledgers: Ledgers, folders: list[str], hides_narrowed: bool, console: Console) -> None:
+def _leave(
+    ledgers: Ledgers, folders: list[str], hides_narrowed: bool, console: Console
+) -> list[str]:
+    built = list(filter(_has_build_file, folders))
+    trees = [tree for tree in built if not any(tree.startswith(f"{other}/") for other in built)]
     try:
-        count = ledgers.leave(folders, hides_narrowed)
+        return ledgers.leave(folders, trees, hides_narrowed)
     except OSError as error:
         console.say(f"clean before a build without cudabuild: cannot mark its objects: {error}")
-        return
-    _log.debug("%d narrowed files are out of date for a build without cudabuild", count)
+        return []
+
+
+def _warn_of(passed_over: list[str], cwd: Path) -> None:
+    names = ", ".join(os.path.relpath(path, cwd) for path in passed_over[:_FILES_NAMED])
+    if len(passed_over) > _FILES_NAMED:
+        names += f" and {len(passed_over) - _FILES_NAMED} more"
+    _log.warning(
+        "not rebuilt after all, so still as before the change: %s."
+        " If this command should have made that, clean and build again",
+        names,
+    )

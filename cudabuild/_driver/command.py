@@ -26,8 +26,8 @@ def run_command(build: Build) -> Outcome:
     build.command_started_ns = session.hook.folder.stat().st_ctime_ns
     call, status = build.call, 0
     trees = [subject.source.folder for subject in build.survey.subjects if subject.source]
-    argv = call.frontend.argv
-    with keeping_in_step(argv, call.cwd, trees, _environment(build), call.console) as env:
+    argv, env = call.frontend.argv, _environment(build)
+    with keeping_in_step(argv, call.cwd, trees, env, call.console, lambda: status != 0) as env:
         for step in build.plan.steps_for(Action.BUILD):
             status = session.run_step(step, env)
             build.log_start = session.log_start

@@ -1,6 +1,7 @@
 """Our choices reach objects that are already there, and an unchanged command rebuilds nothing."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -103,3 +104,59 @@ def test_a_remembered_shim_follows_a_library_unless_the_line_names_the_old_one(t
     assert tree.run("./a.out").stdout == "2"
     done = tree.run(old["CC"], f"-I{tree.folder}/first/include", "main.c", status=1, **now)
     assert f"now {tree.other['NCCL_ROOT']} is chosen" in done.stderr
+
+
+HOLDERS = """all: libk.a one.a linked.so several.a
+lib%.a: %.o
+\tar rcs $@ $^
+%.o: %.cu
+\t$(COMPILE) $< -o $@
+one.a: k.cu
+\t$(COMPILE) $< -o kept.o && ar rcs $@ kept.o
+linked.so: k.cu
+\t$(COMPILE) $< -o gone.o && ld -shared -s gone.o -o $@ && rm gone.o
+several.a: a_name_too_long_for_a_header.c main.c
+\t$(CC) -c $^ && ar rcs $@ $(^:.c=.o) && rm $(^:.c=.o)
+stamp: k.cu
+\t$(COMPILE) $< -o stamped.o && touch $@
+log: k.cu
+\t$(COMPILE) $< -o aside.o && date > $@
+"""
+
+
+def architectures_in(archive):
+    return set(re.findall(r"-arch (sm_\d+)", archive.read_text(errors="replace")))
+
+
+def test_what_holds_an_object_is_rebuilt_with_it_or_else_is_named(tree):
+    write(tree.folder / "Makefile", f"COMPILE = nvcc {BOTH} -Xcompiler -fPIC -c\n{HOLDERS}")
+    write(tree.folder / "a_name_too_long_for_a_header.c", "int other;\n")
+    tree.cudabuild("--arch", "80", "make", "all", "stamp", "log")
+    done = tree.cudabuild("--arch", "90", "make", "all", "stamp", "log")
+    for name in ("libk.a", "one.a", "linked.so", "stamped.o"):
+        assert architectures_in(tree.folder / name) == {"sm_90"}, name
+    assert "still as before the change: aside.o. " in done.stderr
+    assert "several.a" not in done.stdout
+    assert "Nothing to be done" in tree.cudabuild("--arch", "90", "make").stdout
+    tree.run("make", "libk.a")
+    assert architectures_in(tree.folder / "libk.a") == {"sm_80", "sm_90"}
+    assert "ar rcs" in tree.cudabuild("--arch", "90", "make", "several.a", **tree.other).stdout
+
+
+def test_a_rule_for_which_ninja_trusts_its_log_is_rebuilt(tree):
+    rule = f"rule cu\n  command = nvcc {BOTH} -c $in 2>&-\n  restat = 1\n"
+    write(tree.folder / "build.ninja", f"{rule}build k.o: cu k.cu\n")
+    tree.cudabuild("--arch", "80", "ninja")
+    tree.cudabuild("--arch", "90", "ninja")
+    assert gpu_code(tree.folder / "k.o") == {"sm_90"}
+    assert "no work" in tree.cudabuild("--arch", "90", "ninja").stdout
+    tree.run(shutil.which("ninja", path=tree.json("env")["env"]["PATH"]))
+    assert gpu_code(tree.folder / "k.o") == {"sm_80", "sm_90"}
+
+
+def test_our_compiler_does_not_pass_for_the_users_choice(tree):
+    rules = "ifeq ($(origin CXX),default)\nCXX = nvcc\nendif\nall:\n\t@echo $(CXX) $(CC)\n"
+    write(tree.folder / "Makefile", rules)
+    cxx, cc = tree.cudabuild("--arch", "90", "sh", "-c", "make").stdout.split()
+    assert cxx == "nvcc" and os.path.isabs(cc)
+    assert "nvcc" not in tree.cudabuild("--arch", "90", "make", CXX="g++").stdout

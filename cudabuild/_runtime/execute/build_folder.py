@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 
 from ..rewrite.inputs import ViewFacts
-from . import cmake_folder
+from . import cmake_folder, makefile
 from .ledger import Ledgers
 
 TYPE_CHECKING = False
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
     from .choices import Choices
+
+_UNDO_VARIABLE = "CUDABUILD_UNDO"  # see _core/undo.py
 
 
 class CannotBuild(Exception):
@@ -40,6 +43,19 @@ def prepare(
         files = "1 file" if count == 1 else f"{count} files"
         news.append(f"rebuilding {files} in {folder}, for a change of {' and '.join(subjects)}")
     return list(filter(None, news))
+
+
+def withdraw_compilers(folder: str, environ: dict[str, str]) -> list[str]:
+    """Unset a CC or CXX of ours that the makefile would take for the user's choice. Give those."""
+    try:
+        names = makefile.own_default_compilers(makefile.read(folder, os.listdir(folder)))
+        exported = json.loads(environ[_UNDO_VARIABLE])["set"] if names else {}
+    except (OSError, ValueError, KeyError, TypeError):  # no such folder, or nothing of ours is set
+        return []
+    ours = [name for name in sorted(names) if exported.get(name) == [None, environ.get(name)]]
+    for name in ours:
+        del environ[name]
+    return ours
 
 
 def working_folder(words: Sequence[str], cwd: str) -> str:

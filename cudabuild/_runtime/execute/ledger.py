@@ -12,7 +12,7 @@ import os
 
 from ..rewrite.record import Record
 from ..rewrite.search_paths import is_inside
-from . import file_notes
+from . import file_notes, holders, ninja_log
 from .choices import BY_COMMAND, BY_TOOL
 
 TYPE_CHECKING = False
@@ -34,7 +34,10 @@ class Entry(Record):
     choices: dict[str, Choices]  # by who saw them; only those that bear on this file
     oldest_input: int  # as all times here, in nanoseconds
     is_narrowed: bool = False
-    objects: Sequence[str] = ()  # that a link reads
+    objects: Sequence[str] = ()  # that a link reads, or that the file was found to hold
+    marks: Sequence[str] = ()  # by which its code is known in other files, once it is deleted
+    marked_at: int = 0
+    is_traced: bool = False  # it is deleted, and the files that hold it have entries
     own_time: int = 0  # with `early_time`, set while the file is out of date by our doing
     early_time: int = 0
     is_reported: bool = False
@@ -53,20 +56,22 @@ class Ledgers:
         if began_in and not is_inside(folder, [began_in]):
             self._append(began_in, {"see": folder})
 
+    def add_marks(self, entry: Entry) -> None:
+        """For an object that has just been written."""
+        marks = holders.marks_of_object(entry.output)
+        self._update(entry, entry.replace(marks=marks, marked_at=_modified(entry.output)))
+
     def compare(self, folder: str, viewer: str, now: dict[str, Choices]) -> tuple[int, list[str]]:
         """Put what was made with other choices out of date, and all else back as it was.
 
         Returns how many files that is news for, and the subjects in which the choices differ.
         """
         entries = self._read_below([folder]) or self._recover(folder)
+        stale = [entry for entry in entries if _differences(entry, viewer, now)]
+        entries = self._with_holders(entries, stale, [folder])
         floor = min((entry.oldest_input for entry in entries), default=0)
-        own = {
-            entry.output: {
-                n for n, value in entry.choices[viewer].items() if now[viewer][n] != value
-            }
-            for entry in entries
-        }
-        count, subjects = 0, set[str]()
+        own = {entry.output: _differences(entry, viewer, now) for entry in entries}
+        count, subjects, after = 0, set[str](), []
         for entry in entries:
             # A binary goes with its objects, at which setuptools does not look.
             differing = own[entry.output].union(*(own.get(name, ()) for name in entry.objects))
@@ -74,33 +79,71 @@ class Ledgers:
                 choices = dict(entry.choices)
                 if viewer == BY_TOOL:  # which has the last word
                     choices[BY_COMMAND] = {name: now[BY_COMMAND][name] for name in choices[viewer]}
-                self._update(entry, _restore(entry).replace(choices=choices))
+                after.append(_restore(entry).replace(choices=choices))
+                self._update(entry, after[-1])
                 continue
             changed = _put_out_of_date(entry, floor)
             if changed.early_time >= max(entry.oldest_input, 1) and os.path.exists(entry.output):
                 os.unlink(entry.output)  # no time is early enough for a source of 1970
             if changed.early_time and not entry.is_reported:
                 count, subjects = count + 1, subjects | differing
-            self._update(entry, changed.replace(is_reported=bool(changed.early_time)))
+            after.append(changed.replace(is_reported=bool(changed.early_time)))
+            self._update(entry, after[-1])
+        _tell_ninja(entries, after)
         return count, sorted(subjects)
 
-    def leave(self, folders: Sequence[str], hides_narrowed: bool) -> int:
-        """Leave only narrowed files out of date, for the plain command. Returns how many."""
+    def leave(
+        self, folders: Sequence[str], trees: Sequence[str], hides_narrowed: bool
+    ) -> list[str]:
+        """Leave only narrowed files out of date, for the plain command.
+
+        `trees`: those of `folders` that have a build system.
+        Returns the files that we said would be rebuilt, and that were not.
+        """
         entries = self._read_below(folders)
+        passed_over = [e.output for e in entries if e.is_reported and _modified(e.output)]
+        deleted = [e for e in entries if e.is_narrowed and not _modified(e.output)]
+        entries = self._with_holders(entries, deleted, trees)
         narrowed = {entry.output for entry in entries if entry.is_narrowed and hides_narrowed}
         floor = min((entry.oldest_input for entry in entries), default=0)
-        count = 0
+        after = []
         for entry in entries:
             if entry.output in narrowed or _is_trusted_without_objects(entry, narrowed):
                 changed = _put_out_of_date(entry, floor).replace(is_reported=False)
-                count += bool(changed.early_time)
             else:
                 changed = _restore(entry)
+            after.append(changed)
             self._update(entry, changed)
             file_notes.attach(entry.output, json.dumps(vars(changed)).encode())
+        _tell_ninja(entries, after)
         for folder in folders if entries else ():
             file_notes.mark_folder(folder)
-        return count
+        return sorted(passed_over)
+
+    def _with_holders(
+        self, entries: list[Entry], objects: list[Entry], trees: Sequence[str]
+    ) -> list[Entry]:
+        """Enter each file that holds one of `objects` as a link of it, made with its choices."""
+        objects = [entry for entry in objects if not (entry.is_traced or entry.objects)]
+        if not (objects and trees):
+            return entries
+        by_mark = {holders.STAMP: objects[:1]}
+        for entry in objects:
+            for mark in _marks(entry):
+                by_mark.setdefault(mark, []).append(entry)
+        since = min(entry.marked_at or entry.oldest_input for entry in objects)
+        by_path = {entry.output: entry for entry in entries}
+        for entry in objects:
+            by_path[entry.output] = entry.replace(is_traced=not _modified(entry.output))
+        for path, marks in holders.find_holders(trees, set(by_mark), since):
+            for held in (entry for mark in marks for entry in by_mark[mark]):
+                if held.output != path:
+                    by_path[path] = _as_holder(path, by_path.get(path), held)
+        before = {entry.output: entry for entry in entries}
+        for path, entry in by_path.items():
+            if entry != before.get(path):
+                self.add(entry, "")
+        return list(by_path.values())
 
     def _recover(self, folder: str) -> list[Entry]:
         """Make the ledgers again from the notes on the files."""
@@ -192,6 +235,40 @@ def note_visit(session: str, folder: str) -> None:
     if session:
         with open(os.path.join(session, VISITED), "ab", buffering=0) as file:
             file.write(os.fsencode(folder) + b"\0")
+
+
+def _tell_ninja(before: list[Entry], after: list[Entry]) -> None:
+    early = {entry.output: entry.early_time for entry in after if entry.early_time}
+    restored = {
+        entry.output: (entry.early_time, entry.own_time)
+        for entry in before
+        if entry.early_time and entry.output not in early
+    }
+    ninja_log.follow(early, restored)
+
+
+def _differences(entry: Entry, viewer: str, now: dict[str, Choices]) -> set[str]:
+    return {name for name, value in entry.choices[viewer].items() if now[viewer][name] != value}
+
+
+def _marks(entry: Entry) -> Sequence[str]:
+    return (
+        entry.marks
+        or holders.marks_of_object(entry.output)
+        or [holders.mark_for_name(entry.output)]
+    )
+
+
+def _as_holder(path: str, known: Entry | None, held: Entry) -> Entry:
+    if known is None:
+        known = Entry(output=path, choices=held.choices, oldest_input=held.oldest_input)
+    elif known.marks:  # an object of its own, with the same code
+        return known
+    return known.replace(
+        choices={who: {**held.choices[who], **own} for who, own in known.choices.items()},
+        objects=sorted({*known.objects, held.output}),
+        oldest_input=min(known.oldest_input, held.oldest_input),
+    )
 
 
 def _is_trusted_without_objects(link: Entry, narrowed: set[str]) -> bool:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..rewrite.changes import Change
     from ..rewrite.inputs import ViewFacts
     from ..rewrite.unit import Product, Unit
+    from .ledger import Entry
 
 
 class Executor:
@@ -26,6 +27,7 @@ class Executor:
         self._view = view
         self._settings = ShimSettings.parse(settings)
         self._parent = Parent(self._settings.session)
+        self._entries: list[Entry] = []
 
     def report(self, changes: list[Change], uses_nvcc: bool) -> bool:
         """Tell the parent of a rewritten line, and return whether there is one that heard."""
@@ -42,6 +44,8 @@ class Executor:
         if tool != "ninja" and journal.VARIABLE in environ:  # a shim, but not one that sees all
             journal.note(environ[journal.VARIABLE], journal.UNSEEN, [f"it ran {tool}"])
         folder = build_folder.working_folder(words, os.getcwd())
+        if tool != "ninja" and (names := build_folder.withdraw_compilers(folder, environ)):
+            say(f"left {' and '.join(names)} unset: the makefile has a default of its own")
         outer = choices.announced(environ)
         is_nested = choices.BY_TOOL in outer
         if is_probe(folder) or (is_nested and is_inside(folder, [outer[choices.FOLDER]])):
@@ -100,7 +104,17 @@ class Executor:
             objects=[resolve(name) for name in inputs if product.is_link and name.endswith(".o")],
         )
         Ledgers(self._view.stores).add(entry, outer.get(choices.FOLDER, ""))
+        self._entries.append(entry)
         self._note_visit(os.path.dirname(entry.output))
+
+    def _note_marks(self) -> None:
+        from .ledger import Ledgers
+
+        try:
+            for entry in self._entries:
+                Ledgers(self._view.stores).add_marks(entry)
+        except OSError as error:
+            self._parent.report_fault(f"cannot note an object's marks: {error}")
 
     def _note_visit(self, folder: str) -> None:
         from .ledger import note_visit
@@ -129,6 +143,8 @@ class Executor:
             except OSError as error:
                 say(f"cannot write {unit.depfile}: {error.strerror}")
                 return 1
+        if outcome.status == 0:
+            self._note_marks()
         for descriptor, text in ((1, outcome.stdout), (2, outcome.stderr)):
             with open(descriptor, "wb", closefd=False) as stream:
                 stream.write(text)
