@@ -62,7 +62,8 @@ def keeping_in_step(
         hides_narrowed = "MAKELEVEL" not in env and program != "nvcc"
         visited = list(dict.fromkeys([*folders, *_visited(settings.session)]))
         passed_over = _leave(ledgers, visited, hides_narrowed, console)
-    if passed_over and not has_failed():
+    only_configures = "cmake" in program and "--build" not in argv
+    if passed_over and not (only_configures or has_failed()):
         _warn_of(passed_over, cwd)
 
 
