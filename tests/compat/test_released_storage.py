@@ -220,7 +220,7 @@ def test_an_old_build_folder_rebuilds_once_its_release_is_deleted(shell, release
     old.delete()
 
     set_answer(shell, 2)
-    new.run("make", "-C", "build")
+    assert "keeps the toolchain" in new.run("make", "-C", "build").stderr
     assert shell.run("build/demo").stdout == "2\n"
     new.run("cmake", "-S", "source", "-B", "build")
     new.run("cache", "prune")

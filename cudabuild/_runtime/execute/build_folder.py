@@ -34,7 +34,10 @@ def prepare(
     try:
         if conflict := cmake_folder.find_conflict(folder, view):
             raise CannotBuild(*conflict)
-        news = [cmake_folder.follow_architectures(folder, environ)]
+        news = [
+            cmake_folder.describe_foreign_view(folder),
+            cmake_folder.follow_architectures(folder, environ),
+        ]
         count, subjects = Ledgers(view.stores).compare(folder, viewer, now)
     except OSError as error:
         cause = f"cannot put the old objects in {folder} out of date: {error}"

@@ -28,11 +28,23 @@ def find_conflict(folder: str, view: ViewFacts) -> tuple[str, str] | None:
         try:
             moved = find_moved(read_view(remembered), view)
             conflict = describe_conflict(moved, cache, "\nCMAKE_CUDA_COMPILER:" in cache)
-        except (OSError, ValueError, TypeError):
+        except TypeError:  # of another release: see `describe_foreign_view`
+            continue
+        except (OSError, ValueError):
             conflict = f"configured with the toolkit view {remembered}, which is gone or damaged"
         if conflict:
             return f"{folder} was {conflict}", _configure_afresh(folder)
     return None
+
+
+def describe_foreign_view(folder: str) -> str:
+    """The shims of another release still build, but with the toolchain that they were made for."""
+    for remembered in set(re.findall(_SHIM, _read(os.path.join(folder, CACHE)))):
+        try:
+            read_view(remembered)
+        except TypeError:
+            return f"{folder} keeps the toolchain that another release of cudabuild gave it"
+    return ""
 
 
 def _configure_afresh(folder: str) -> str:
