@@ -97,7 +97,8 @@ def test_env_for_each_shell_keeps_text_as_text(shell, program, line):
     done = shell.with_toolkit().run(
         program,
         "-c",
-        line.format(CUDABUILD) + "; printenv CUDA_HOME; nvcc --version",
+        line.format(CUDABUILD) + "; printenv CPATH; nvcc --version",
         CUDABUILD_STATE_DIR=odd,
+        CPATH=odd,
     )
-    assert done.stdout.startswith(f"{odd}/views/") and "release 13.0" in done.stdout
+    assert done.stdout.startswith(f"{odd}:/") and "release 13.0" in done.stdout
