@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import sys
+from pathlib import Path
+
+from .._core.process import which
 from .._core.versions import format_size, parse_size
 from .._diagnose.record import build_folders, read_record
 from .._driver import caches
 from .._driver.survey import Call
 from .output import print_json
 from .parser import Parsed
+
+
+def _find_ccache(call: Call) -> Path | None:
+    """Give the one that release 0.1.0 would keep objects with: its scripts may read that key."""
+    named = call.config.settings.ccache
+    own = [f"{prefix}/ccache/bin/ccache" for prefix in (sys.prefix, call.storage.state)]
+    found = (which(str(name), call.environ) for name in ([named] if named else [*own, "ccache"]))
+    return next(filter(None, found), None)
 
 
 def main(call: Call, parsed: Parsed) -> int:
@@ -28,7 +40,7 @@ def main(call: Call, parsed: Parsed) -> int:
                 "sizes": sizes,
                 "hits": hits,
                 "misses": misses,
-                "ccache": None,  # release 0.1.0 kept objects with it
+                "ccache": _find_ccache(call),
             }
         )
         return 0

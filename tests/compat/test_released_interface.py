@@ -253,8 +253,6 @@ def test_every_finding_code_is_still_in_the_source(release):
 )
 def test_json_keeps_its_keys_and_types(shell, release, words):
     write(shell.folder / "build.log", OUT_OF_MEMORY_LOG)
-    if words == ["cache"]:  # `ccache` is null where none is used, as is now always the case
-        shell.env["CUDABUILD_CCACHE"] = "/nonexistent/ccache"
     old, new = released(shell, release).json(*words), current(shell).json(*words)
     assert shape_differences(old, new) == []
     codes = [{found["code"] for found in report.get("findings", [])} for report in (old, new)]
