@@ -57,7 +57,7 @@ class Conversation:
     def _handle(self, message: Record) -> Record:
         ticket = self._ticket
         if isinstance(message, protocol.Rewritten):
-            self._tally.add_changes(message.changes, message.uses_nvcc)
+            self._tally.add_changes(message.changes, message.uses_nvcc, message.package)
         elif isinstance(message, protocol.CacheHit):
             self._tally.add_unit(message.unit, is_cached=True)
         elif isinstance(message, protocol.Fault):

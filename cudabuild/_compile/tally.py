@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .._runtime.protocol import UnitSummary
-from .._runtime.rewrite.changes import Change, summarise
+from .._runtime.rewrite.changes import REPAIRS, Change, summarise
 
 
 @dataclass
@@ -23,14 +23,18 @@ class Tally:
     units: Counter[str] = field(default_factory=Counter)  # by package
     native: set[str] = field(default_factory=set)  # packages with -march=native
     bypasses: set[str] = field(default_factory=set)  # each nvcc that was called directly
+    _repairs: dict[str, list[Change]] = field(default_factory=dict)  # by package
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def add_planned(self, count: int) -> None:
         with self._lock:
             self.planned += count
 
-    def add_changes(self, changes: Iterable[Change], uses_nvcc: bool = False) -> None:
+    def add_changes(
+        self, changes: Sequence[Change], uses_nvcc: bool = False, package: str = ""
+    ) -> None:
         with self._lock:
+            self._repairs.setdefault(package, []).extend(c for c in changes if c.kind in REPAIRS)
             self.changes.update(changes)
             if uses_nvcc:
                 self.nvcc_calls += 1
@@ -46,6 +50,9 @@ class Tally:
                 self.torch_units += 1
             if unit.native:
                 self.native.add(unit.package)
+
+    def repairs_of(self, package: str) -> list[str]:
+        return summarise(self._repairs.get(package, ()))
 
     def summary_of_changes(self) -> list[str]:
         """Return one line for each kind of change, however many flags it met."""

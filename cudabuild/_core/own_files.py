@@ -16,5 +16,5 @@ def cudabuild_command(python: str = sys.executable) -> list[str]:
     return [python, "-I", str(PACKAGE_FOLDER)]
 
 
-def helper_command(role: Literal["worker", "task"]) -> list[str]:
+def helper_command(role: Literal["worker", "task", "nvidia_smi"]) -> list[str]:
     return [os.path.realpath(sys.executable), "-IS", str(RUNTIME_FOLDER), role]

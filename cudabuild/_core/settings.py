@@ -37,6 +37,7 @@ class Settings:
     host_flags: str = _setting(
         "choice", "forward", "what to do with host options on an nvcc line", "forward|strip"
     )
+    repair: bool = _switch("repair old sources, and answer for a GPU that is not here")
     ignore: tuple[str, ...] = _setting("list", (), "build despite this finding, or all", "CODE")
     jobs: int = _setting("count", 0, "compiles at once (default: the job's cores)", "N")
     memory: str = _setting("size", "", "memory that compiles may use (default: the job's)", "SIZE")

@@ -7,6 +7,7 @@ from .._core.fix import Fix
 from .._core.fix_text import render
 from .._frontends.protocol import Action
 from .._frontends.request import Activity
+from .._package.absent_gpu import absent_gpu_variables
 from .._package.build_environment import BuildEnvironment, forced_rebuild
 from .._package.hook_service import PackageBlocked
 from .._package.spec import make_spec
@@ -63,6 +64,8 @@ def _environment(build: Build) -> dict[str, str]:
     env = build.session.environment()
     if call.request.activity is Activity.SETUP_SCRIPT:
         env |= _for_setup_script(build, env)
+        scratch = build.session.hook.folder
+        env |= absent_gpu_variables(build.survey.subjects[0], build.plan.inputs, env, scratch)
     return env
 
 

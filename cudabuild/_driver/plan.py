@@ -20,6 +20,7 @@ from .._host.modules import library_folders
 from .._host.python import TargetPython
 from .._host.system import SYSTEM_LIBRARY_FOLDERS
 from .._package.placeholders import fill_placeholders
+from .._package.repairs import for_subject, write_rules
 from .._package.spec import BuildInputs, package_variables
 from .._package.subjects import recipe_for_wanted
 from .._runtime.protocol import VERSION, ShimSettings
@@ -183,7 +184,7 @@ def _shim_settings(survey: Survey, jobs: Jobs) -> ShimSettings:
     of_modules = library_folders(survey.hints.modules, environ)
     has_hook = call.request.activity is Activity.PACKAGES  # which names each package's source
     source = None if has_hook else call.request.source_folder
-    return ShimSettings(
+    settings = ShimSettings(
         protocol=VERSION,
         runtime=str(RUNTIME_FOLDER),
         std=torch.standard if torch else 0,
@@ -196,14 +197,30 @@ def _shim_settings(survey: Survey, jobs: Jobs) -> ShimSettings:
         package=subjects[0].name if len(subjects) == 1 else "",
         objects=object_cache_settings(call.settings, call.storage, environ),
     )
+    if not (call.settings.repair and survey.toolchain.nvcc):
+        return settings
+    chosen = survey.toolchain.architectures
+    codes = [code for arch in chosen.archs for code in arch.codes]
+    settings = settings.replace(
+        repairs=write_rules(survey.toolchain, call.storage.cache),
+        targets=[] if _has_own_list(survey) else codes,
+        buildable=list(survey.toolchain.nvcc.architectures),
+        sees_gpu=bool(survey.machine.gpus),
+        named_gpus=[arch.number for arch in chosen.archs if chosen.stated],
+    )
+    return for_subject(settings, subjects[0], survey.toolchain) if source and subjects else settings
+
+
+def _has_own_list(survey: Survey) -> bool:
+    """Has the user written a list of GPUs that is theirs, and no package's?"""
+    call, chosen = survey.call, survey.toolchain.architectures
+    is_own_line = call.request.tool is NativeTool.NVCC and not chosen.stated
+    return is_own_line or shim_settings.names_architectures(call.frontend.argv, call.environ)
 
 
 def _gpus_to_narrow_to(survey: Survey) -> list[int]:
     """Give none where the user has written a list of their own."""
     call, chosen = survey.call, survey.toolchain.architectures
-    has_own_list = (
-        call.request.tool is NativeTool.NVCC and not chosen.stated
-    ) or shim_settings.names_architectures(call.frontend.argv, call.environ)
-    if has_own_list or not (call.settings.narrow_archs and chosen.known):
+    if _has_own_list(survey) or not (call.settings.narrow_archs and chosen.known):
         return []
     return [arch.number for arch in chosen.archs]

@@ -30,7 +30,8 @@ from .._host.installed import list_distributions
 from .._runtime import protocol
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._runtime.rewrite.record import Record
-from . import backend_variables, parts, wheelfile
+from . import backend_variables, parts, repairs, wheelfile
+from .absent_gpu import absent_gpu_variables
 from .build_environment import BuildEnvironment, forced_rebuild, hook_variables
 from .ordinary import Classifier, has_gpu_binary
 from .recipes import Recipe
@@ -293,7 +294,7 @@ class HookService:
     def _prepare(self, package: Package, editable: bool) -> protocol.BuildPrepared:
         if package.prepared is None:
             package.prepared = self._make_environment(package, editable)
-        shim = self.inputs.shim
+        shim = repairs.for_subject(self.inputs.shim, package.subject, self.inputs.view.toolchain)
         roots = {**shim.roots, "src": str(package.source.folder), "tools": str(package.overlay)}
         shim = shim.replace(package=package.subject.name, roots=roots)
         if not editable:  # no path lies below os.devnull, so none is made relative to it
@@ -318,6 +319,9 @@ class HookService:
             variables |= package.environment.variables()
         else:
             variables |= {**hook_variables(env, protocol.HookSettings()), "PATH": env["PATH"]}
+        variables |= absent_gpu_variables(
+            package.subject, self.inputs, {**env, **variables}, self.folder
+        )
         return variables | self._choose_parts(package, {**env, **variables})
 
     def _complete_environment(self, package: Package, kind: str, config: Table) -> None:
@@ -354,7 +358,8 @@ class HookService:
             return
         name, package.wheel = package.subject.name, Path(message.wheel)
         if package.subject.is_ours:
-            wheelfile.add_stamp(package.wheel, {**package.spec.to_stamp(), **self._found_with()})
+            stamp = {**package.spec.to_stamp(), **self._found_with()}
+            wheelfile.add_stamp(package.wheel, {**stamp, "repairs": self.tally.repairs_of(name)})
         elif not has_gpu_binary(package.wheel):
             return
         if not self.was_downloaded(package):

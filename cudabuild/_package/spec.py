@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -137,6 +138,7 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
         rewriting={
             "std": inputs.shim.std,
             "narrow": inputs.shim.narrow,
+            "repairs": [os.path.basename(inputs.shim.repairs), inputs.shim.targets],
             "interpreter_cflags": inputs.shim.interpreter_cflags,
         },
         host_flags=inputs.settings.host_flags,
@@ -144,6 +146,10 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
         gpus_in_sight=inputs.gpus_in_sight,
         gpus_are_hidden=environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"),
     )
+
+
+def asks_for_cpu(environ: Environ) -> bool:
+    return any(is_on(name, environ) for name in _ASKS_FOR_CPU)
 
 
 def package_variables(
@@ -155,8 +161,7 @@ def package_variables(
     if toolchain.cuda is None or (subject.uses_torch and torch and not torch.cuda):
         return {}
     found = {}
-    asks_for_cpu = any(is_on(name, environ) for name in _ASKS_FOR_CPU)
-    if subject.uses_torch and "cuda" in subject.needs and not asks_for_cpu:
+    if subject.uses_torch and "cuda" in subject.needs and not asks_for_cpu(environ):
         found["FORCE_CUDA"] = Variable("1", "with no GPU in sight, many build for the CPU only")
     if subject.source and not (recipe and recipe.prebuilt):
         unvetted = Variable("TRUE", "nothing says that its prebuilt wheel fits this machine")

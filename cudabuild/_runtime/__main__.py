@@ -1,4 +1,4 @@
-"""The processes that the parent starts itself: `python -IS _runtime worker|task`."""
+"""The processes that the parent starts itself: `python -IS _runtime worker|task|nvidia_smi`."""
 
 import os
 import sys

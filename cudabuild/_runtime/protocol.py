@@ -52,6 +52,10 @@ class ShimSettings(RewriteSettings):
     jobs: int = 1
     ninja_jobs: int = 0  # what ninja's -j may be raised to
     scratch: str = ""  # the folder for precompiled headers; empty to make none
+    repairs: str = ""  # the file of their rules, beside which they keep their work; empty for none
+    repairs_host_code: bool = False  # also in files that use neither nvcc nor torch
+    expected_repairs: Sequence[str] = ()  # by name, those that need no failure first
+    named_gpus: Sequence[int] = ()  # those that no repair may leave out
     pch: Mapping[str, str] = _EMPTY  # by source, the precompiled header to put before it
 
     @classmethod
@@ -90,6 +94,7 @@ class Acknowledged(Record):
 class Rewritten(Record):
     changes: Sequence[Change]
     uses_nvcc: bool
+    package: str = ""
 
 
 class CacheHit(Record):

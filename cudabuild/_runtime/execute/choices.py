@@ -51,6 +51,7 @@ def current(view: ViewFacts, settings: ShimSettings, environ: Mapping[str, str])
         "search paths": users_folders(*HEADER_VARIABLES),
         "architectures": [
             list(settings.narrow),
+            list(settings.targets),
             values("TORCH_CUDA_ARCH_LIST", "CUDAARCHS", "NVCC_GENCODE"),
         ],
         "nvcc's variables": values("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"),

@@ -6,6 +6,7 @@ import json
 import os
 
 from ..protocol import Rewritten, ShimSettings
+from ..rewrite.changes import Change
 from ..rewrite.programs import say
 from ..rewrite.search_paths import is_inside
 from ..rewrite.unit import is_probe
@@ -16,7 +17,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from ..rewrite.changes import Change
     from ..rewrite.inputs import ViewFacts
     from ..rewrite.unit import Product, Unit
     from .ledger import Entry
@@ -31,7 +31,8 @@ class Executor:
 
     def report(self, changes: list[Change], uses_nvcc: bool) -> bool:
         """Tell the parent of a rewritten line, and return whether there is one that heard."""
-        return self._parent.request(Rewritten(changes=changes, uses_nvcc=uses_nvcc)) is not None
+        news = Rewritten(changes=changes, uses_nvcc=uses_nvcc, package=self._settings.package)
+        return self._parent.request(news) is not None
 
     def prepare_folder(self, tool: str, words: list[str], environ: dict[str, str]) -> bool:
         """Before make or ninja: put old objects out of date, and add our choices to `environ`.
@@ -128,13 +129,20 @@ class Executor:
         """Make the unit's object, print the compiler's output, and return its exit status."""
         from .compile import Compiler
         from .process import EndWith
+        from .repairing import run_with_repairs
 
         if unit.uses_torch and "CUDABUILD_OUTER" in environ:
             from ..hook.unhooked import refuse_foreign_torch
 
             refuse_foreign_torch(argv, environ)
         with EndWith(self._settings.owner):
-            outcome = Compiler(self._view, self._settings, environ, self._parent).run(unit, argv)
+            compiler = Compiler(self._view, self._settings, environ, self._parent)
+            outcome, repairs = run_with_repairs(
+                compiler.run, unit, argv, self._view, self._settings, environ
+            )
+        changes = [Change(kind="repaired", subject=says) for says in repairs]
+        if changes and not self.report(changes, uses_nvcc=False):
+            say("; ".join(map(str, changes)))
         if outcome.status == 0 and os.path.isfile(unit.depfile):
             from .view_paths import name_real_headers
 

@@ -14,7 +14,7 @@ import sys
 from .. import protocol
 from ..execute import client
 from ..reads import journal
-from . import pip_adapter
+from . import absent_gpu, pip_adapter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -123,6 +123,8 @@ class _BackendProxy(type(sys)):  # type: ignore[misc]
                 from ..reads.python import watch
 
                 watch()
+            if absent_gpu.VARIABLE in os.environ:
+                absent_gpu.start()
             module, _, attributes = self._backend.partition(":")
             self._real = importlib.import_module(module)
             for attribute in filter(None, attributes.split(".")):

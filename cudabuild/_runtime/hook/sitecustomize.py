@@ -9,6 +9,7 @@ import sys
 
 _HOOK_VARIABLE = "CUDABUILD_HOOK"  # as protocol.HOOK_VARIABLE
 _READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE
+_ABSENT_GPU_VARIABLE = "CUDABUILD_ABSENT_GPU"  # as absent_gpu.VARIABLE
 _OUTER_VARIABLE = "CUDABUILD_OUTER"  # these three as in handover.py
 _WATCH_VARIABLE = "CUDABUILD_WATCH"
 _OUR_FOLDERS = ("/cudabuild-startup", "/_runtime/hook")
@@ -104,6 +105,8 @@ def _start_hook(watches_now):
         _watch_for_installers()
     if _HOOK_VARIABLE in os.environ and _READS_VARIABLE in os.environ:
         _import_runtime("reads.python").watch()
+    if _ABSENT_GPU_VARIABLE in os.environ:
+        _import_runtime("hook.absent_gpu").start()
 
 
 def _start():

@@ -19,6 +19,11 @@ if TYPE_CHECKING:
         "respelt-standard",
         "narrowed",
         "restored-gpus",
+        "dropped-gpus",
+        "added-gpus",
+        "native-gpus",
+        "answered-for-gpu",
+        "repaired",
         "dropped-debug",
         "added-run-path",
         "removed-run-path",
@@ -36,13 +41,19 @@ _WORDS: dict[Kind, str] = {
     "respelt-standard": "gave nvcc -std={result} for -std={subject}",
     "narrowed": "left out {subject}: no target GPU runs it",
     "restored-gpus": 'added {subject}, which torch leaves out when a flag holds "arch"',
+    "dropped-gpus": "repair: left out {subject}, which this nvcc cannot build",
+    "added-gpus": "repair: added {subject}, which the package's own list lacks",
+    "native-gpus": "repair: read -arch=native as {subject}, since there is no GPU here",
+    "answered-for-gpu": "repair: answered {subject} from the target GPUs, since none is here",
+    "repaired": "repair: {subject}",
     "dropped-debug": "dropped the -g of the interpreter's CFLAGS",
     "added-run-path": "added the run path {subject}",
     "removed-run-path": "removed a view from a run path",
     "precompiled": "precompiled {subject} for {files} files",
     "verbatim": "{subject}",  # from a shim that put it into words itself
 }
-_SHARE_A_LINE = ("stripped", "to-compiler", "to-linker", "added-run-path")
+_SHARE_A_LINE = ("stripped", "to-compiler", "to-linker", "added-run-path", "answered-for-gpu")
+REPAIRS = ("dropped-gpus", "added-gpus", "native-gpus", "answered-for-gpu", "repaired")
 
 
 class Change(Record):

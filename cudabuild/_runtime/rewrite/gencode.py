@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .arguments import Argument
+from .arguments import Argument, values
 from .changes import Change
 
 TYPE_CHECKING = False
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _JETSONS = (53, 62, 72, 87)
 _JETSONS_THAT_RUN_SERVER_CODE = (72, 87)
 _SERVER_CODE_ON_JETSON_SINCE = (13, 2)
-_CHOOSE_GPUS = ("generate-code", "gpu-architecture", "gpu-code")
+CHOOSE_GPUS = ("generate-code", "gpu-architecture", "gpu-code")
 _RENAMED = {101: 110}  # Thor, in CUDA 13
 
 
@@ -40,17 +40,17 @@ def runs_on(code: str, gpu: int, cuda: tuple[int, ...] = ()) -> bool:
     return True
 
 
+def is_torch_extension(line: list[Argument]) -> bool:
+    return any(value.startswith("TORCH_EXTENSION_NAME=") for value in values(line, "define-macro"))
+
+
 def restore_for_torch(line: list[Argument], listed: str, changes: list[Change]) -> list[Argument]:
     """Give an extension's line the GPUs of TORCH_CUDA_ARCH_LIST, if torch has left them out.
 
     torch (2.14) adds none once any flag holds the letters "arch", as -march= or -I/research do.
     """
-    is_extension = any(
-        argument.name == "define-macro" and argument.value.startswith("TORCH_EXTENSION_NAME=")
-        for argument in line
-    )
-    is_chosen = any(argument.name in _CHOOSE_GPUS for argument in line)
-    if is_chosen or not is_extension:
+    is_chosen = any(argument.name in CHOOSE_GPUS for argument in line)
+    if is_chosen or not is_torch_extension(line):
         return line
     words = listed.replace(";", " ").split()
     entries = [re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", word) for word in words]
@@ -62,8 +62,8 @@ def restore_for_torch(line: list[Argument], listed: str, changes: list[Change]) 
         if ptx:
             codes.append(f"compute_{major}{minor}")
     changes.append(Change(kind="restored-gpus", subject=", ".join(codes)))
-    values = [f"arch=compute_{code.partition('_')[2]},code={code}" for code in codes]
-    return line + [Argument("generate-code", value, [f"-gencode={value}"]) for value in values]
+    written = [f"arch=compute_{code.partition('_')[2]},code={code}" for code in codes]
+    return line + [Argument("generate-code", value, [f"-gencode={value}"]) for value in written]
 
 
 def narrow(line: list[Argument], gpus: Sequence[int], changes: list[Change]) -> list[Argument]:

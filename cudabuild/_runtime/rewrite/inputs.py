@@ -51,6 +51,9 @@ class RewriteSettings(Record):
     runtime: str = ""  # its `_runtime` folder
     std: int = 0  # the least C++ standard for files that include torch
     narrow: Sequence[int] = ()  # the GPUs to keep code for; empty to keep all
+    targets: Sequence[str] = ()  # the codes that an outdated list gets; empty to repair none
+    buildable: Sequence[int] = ()  # the architectures that nvcc knows
+    sees_gpu: bool = False
     interpreter_cflags: Sequence[str] = ()  # a -g inside this run of flags is dropped
     module_libraries: Sequence[str] = ()  # folders that only a loaded module shows the loader
     wheel_site: str = ""  # where the wheel that is being built will be installed

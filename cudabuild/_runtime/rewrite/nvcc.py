@@ -11,6 +11,7 @@ from .inputs import RewriteSettings, ViewFacts
 from .nvcc_line import HOST, parse
 from .programs import CHAIN_VARIABLE, which
 from .remembered import with_view_replaced
+from .retarget import retarget
 from .standards import is_below
 from .unit import (
     SOURCE_ENDINGS,
@@ -84,6 +85,8 @@ def rewrite(
     needs_later = _needs_later_standard(line, view, settings.std, environ)
     line = nvcc_flags.settle_standard(line, settings.std if needs_later else 0, changes)
     line = gencode.restore_for_torch(line, environ.get("TORCH_CUDA_ARCH_LIST", ""), changes)
+    if settings.targets:
+        line = retarget(line, settings, changes)
     if settings.narrow:
         line = gencode.narrow(line, settings.narrow, changes)
     is_link = not names & (_MAKES_OBJECT | _OTHER_PHASES)

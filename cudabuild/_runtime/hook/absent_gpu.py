@@ -1,0 +1,97 @@
+"""On a node with no GPU, answer a build's questions about one from the target architectures.
+
+Only the package's own code gets these answers: torch itself would go on to start the driver.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+import types
+
+from ..execute.client import Parent
+from ..protocol import Rewritten
+from ..rewrite.changes import Change
+from ..rewrite.inputs import read_settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+    from typing import Any
+
+VARIABLE = "CUDABUILD_ABSENT_GPU"  # JSON: the `source` folder, and the `gpus` as numbers
+
+
+def gpu_name(gpu: int) -> str:
+    return f"Target GPU sm_{gpu}"
+
+
+def report(environ: Mapping[str, str], what: str) -> None:
+    change = Change(kind="answered-for-gpu", subject=what)
+    settings = read_settings(environ)
+    news = Rewritten(changes=[change], uses_nvcc=False, package=settings.get("package", ""))
+    Parent(settings.get("session", "")).request(news)
+
+
+def start() -> None:
+    if "torch" in sys.modules:
+        _stand_in(sys.modules["torch"])
+    elif not any(isinstance(finder, _TorchWatcher) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _TorchWatcher())
+
+
+class _TorchWatcher:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch":
+            return None
+        finders = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+        if spec and spec.loader:
+            load = spec.loader.exec_module
+
+            def load_and_stand_in(module: types.ModuleType) -> None:
+                load(module)
+                _stand_in(module)
+
+            spec.loader.exec_module = load_and_stand_in  # type: ignore[method-assign]
+        return spec
+
+
+def _stand_in(torch: Any) -> None:
+    told = json.loads(os.environ[VARIABLE])
+    gpus: list[int] = told["gpus"]
+
+    def chosen(device: Any) -> int:
+        index = device if isinstance(device, int) else str(device).partition(":")[2]
+        return gpus[int(index or 0)]
+
+    def properties(device: Any = None) -> Any:
+        major, minor = divmod(chosen(device), 10)
+        return types.SimpleNamespace(name=gpu_name(chosen(device)), major=major, minor=minor)
+
+    answers: dict[str, Callable[..., Any]] = {
+        "is_available": lambda: True,
+        "device_count": lambda: len(gpus),
+        "current_device": lambda: 0,
+        "get_device_capability": lambda device=None: divmod(chosen(device), 10),
+        "get_device_name": lambda device=None: gpu_name(chosen(device)),
+        "get_device_properties": properties,
+    }
+    for name, answer in answers.items():
+        real = getattr(torch.cuda, name)
+        setattr(torch.cuda, name, _for_own_code(real, answer, told["source"]))
+
+
+def _for_own_code(real: Callable[..., Any], answer: Callable[..., Any], source: str) -> Any:
+    @functools.wraps(real)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        file = sys._getframe(1).f_code.co_filename  # setuptools runs setup.py as <string>
+        is_installed = "-packages/" in os.path.abspath(file)[len(source) :]
+        if is_installed or not os.path.abspath(file).startswith(source + "/"):
+            return real(*arguments, **keywords)
+        report(os.environ, f"torch.cuda.{real.__name__}()")
+        return answer(*arguments, **keywords)
+
+    return call

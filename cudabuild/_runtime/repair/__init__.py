@@ -1,0 +1,1 @@
+"""Compile old sources with today's toolchain, from repaired copies. Loaded only when needed."""

@@ -1,0 +1,144 @@
+"""One compile as the lessons so far would have it: its line, and its repaired copies."""
+
+from __future__ import annotations
+
+import os
+
+from ..execute import depfile
+from ..execute.process import Outcome
+from ..rewrite import gcc, nvcc_line
+from ..rewrite.arguments import INPUT, Argument, flatten, values
+from ..rewrite.inputs import ViewFacts
+from ..rewrite.unit import Unit
+from . import architectures, toolkit_headers
+from .memory import Lesson
+from .rules import Rule, for_missing_header
+from .sources import Copies, OwnFiles
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_INCLUDE_OPTIONS = {
+    **{option: option for option in ("-I", "-isystem", "-iquote", "-idirafter")},
+    "include-path": "-I",
+    "system-include": "-isystem",
+}
+
+
+class Attempt:
+    def __init__(self, unit: Unit, argv: list[str], view: ViewFacts, store: str) -> None:
+        self.unit = unit
+        self.argv = argv
+        self.says: list[str] = []
+        self._view = view
+        self._store = store
+        self._copies: Copies | None = None
+        self._added: list[str] = []  # the copies that have no original
+
+    def apply(
+        self,
+        lessons: list[Lesson],
+        rules: list[Rule],
+        files: OwnFiles,
+        name: str,
+        named_gpus: Sequence[int],
+    ) -> None:
+        """`name`: the source's, as lessons have it."""
+        learnt = {lesson.rule for lesson in lessons}
+        wanted = [rule for rule in rules if rule.name in learnt]
+        wanted += [for_missing_header(one.name, one.header) for one in lessons if one.header]
+        changed, used = files.repair(wanted)
+        self.says += [rule.says for rule in used if not rule.flag]
+        if changed:
+            self._use_copies(files, changed)
+        if self.unit.is_cuda:
+            for rule in (rule for rule in used if rule.flag):
+                self._add_flag(rule)
+            self._mend_toolkit([lesson for lesson in lessons if lesson.function])
+            for lesson in (lesson for lesson in lessons if lesson.file == name):
+                self._fit_gpus(lesson, named_gpus)
+
+    def name_originals(self, outcome: Outcome) -> None:
+        """Make the compiler's messages and its dependency file speak of the user's files."""
+        copies = self._copies
+        if copies is None:
+            return
+
+        def original(path: str) -> str:
+            restored = copies.restore_names(path)
+            # make would want a rule for one of our headers.
+            return (
+                original(self.unit.source)
+                if os.path.normpath(restored) in self._added
+                else restored
+            )
+
+        outcome.stderr = os.fsencode(copies.restore_names(os.fsdecode(outcome.stderr)))
+        if outcome.status == 0 and os.path.isfile(self.unit.depfile):
+            with open(self.unit.depfile, encoding="utf-8", errors="surrogateescape") as file:
+                text = depfile.rename(file.read(), "nvcc" if self.unit.is_cuda else "gcc", original)
+            with open(self.unit.depfile, "wb") as written:
+                written.write(os.fsencode(text))
+
+    def _parse(self, words: list[str]) -> list[Argument]:
+        return nvcc_line.parse(words, self._view.nvcc) if self.unit.is_cuda else gcc.parse(words)
+
+    def _use_copies(self, files: OwnFiles, changed: dict[str, str]) -> None:
+        copies = self._copies = Copies({**files.texts, **changed}, files.searched, self._store)
+        self._added = [path for path in changed if path not in files.texts]
+        original, source = self.unit.source, copies.of(self.unit.source) or ""
+
+        def with_copies(folders: list[str]) -> list[str]:
+            return [one for folder in folders for one in (copies.of(folder), folder) if one]
+
+        def change(words: list[str]) -> list[str]:
+            changed = []
+            for argument in self._parse(words):
+                option = _INCLUDE_OPTIONS.get(argument.name)
+                if option:
+                    listed = argument.value.split(",") if self.unit.is_cuda else [argument.value]
+                    changed += [word for folder in with_copies(listed) for word in (option, folder)]
+                elif argument.name == INPUT and argument.value == original:
+                    changed.append(source)
+                else:
+                    changed += argument.words
+            # For a neighbour that a macro names, which was not copied.
+            return [*changed, *(f"-I{folder}" for folder in files.with_computed_includes())]
+
+        self.argv = [self.argv[0], *change(self.argv[1:])]
+        folders = with_copies(self.unit.include_dirs) + files.with_computed_includes()
+        self.unit = self.unit.replace(
+            source=source, flags=change(self.unit.flags), include_dirs=folders
+        )
+
+    def _add_flag(self, rule: Rule) -> None:
+        added = self._parse([rule.flag])[0]
+        if added.name != "std" and values(self._parse(self.unit.flags), added.name):
+            return  # the build's own choice
+
+        def change(words: list[str]) -> list[str]:
+            line = [argument for argument in self._parse(words) if argument.name != added.name]
+            return flatten([*line, added])
+
+        self._change_nvcc_line(change(self.argv[1:]), change(self.unit.flags), rule.says)
+
+    def _mend_toolkit(self, lessons: list[Lesson]) -> None:
+        if lessons:
+            functions = sorted({lesson.function for lesson in lessons})
+            folder = toolkit_headers.mended_folder(lessons[0].folder, functions, self._store)
+            says = f"declared CUDA's {', '.join(functions)} noexcept, as this glibc does"
+            option = f"-I{folder}"
+            self._change_nvcc_line([option, *self.argv[1:]], [option, *self.unit.flags], says)
+            self.unit = self.unit.replace(include_dirs=[folder, *self.unit.include_dirs])
+
+    def _fit_gpus(self, lesson: Lesson, named: Sequence[int]) -> None:
+        line = architectures.fit(self._parse(self.argv[1:]), lesson, named)
+        flags = architectures.fit(self._parse(self.unit.flags), lesson, named)
+        if line and flags:
+            self._change_nvcc_line(flatten(line[0]), flatten(flags[0]), line[1])
+
+    def _change_nvcc_line(self, words: list[str], flags: list[str], says: str) -> None:
+        self.argv = [self.argv[0], *words]
+        self.unit = self.unit.replace(flags=flags)
+        self.says.append(says)
