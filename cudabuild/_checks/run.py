@@ -54,6 +54,15 @@ def run_checks(
     if subjects.uses_torch:
         builds = request.activity not in (Activity.NOTHING, Activity.PROGRAM)
         found += machine.check_memory(subjects, host.memory, cluster, settings, builds)
+    for subject in subjects:
+        # A recipe's package is kept up to date, and its tree may be large.
+        is_build = bool(command.argv)
+        if subject.source and not (is_build and (subject.recipe or "cuda" not in subject.needs)):
+            from .source_tree import check_source_tree  # late: few commands have a tree
+
+            found += check_source_tree(
+                subject, toolchain, settings.repair, is_build, environ, fixes
+            )
     stated = [subject.recipe.severity for subject in subjects if subject.recipe]
     for finding in found:
         is_raised = any(severities.get(finding.code) == ERROR for severities in stated)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .._checks.removed_apis import check_removed_apis
 from .._core.finding import WARNING, Finding, apply_ignores
 from .._driver import report
 from .._driver.foresight import foresee_libraries
@@ -37,10 +36,6 @@ def _further_findings(plan: Plan, probes: bool) -> Iterator[Finding]:
     if toolchain.torch is None and not survey.call.operands:
         message = "the target Python has no torch, which most extensions are built against"
         yield Finding("no-torch", WARNING, message, survey.fixes.install_torch())
-    cuda = plan.view.identity.cuda or (toolchain.torch.cuda if toolchain.torch else ())
-    for subject in survey.subjects:
-        if subject.source and cuda:
-            yield from check_removed_apis(subject.source.folder, cuda)
     if probes:
         from .._checks.probe import probe_components
 

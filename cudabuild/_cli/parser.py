@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
@@ -18,6 +19,7 @@ COMMANDS = {
     "doctor": "show the toolchain, where each part came from, and what clashes",
     "explain": "say why a build failed, from its log (default: the last build's)",
     "verify": "check that a wheel, library or installed package will load and run",
+    "patch": "print a source tree's repairs as a diff for git apply",
     "submit": "run a build as a Slurm job",
     "cache": "show, prune or clear the caches",
     "config": "show every setting and where it came from",
@@ -32,6 +34,7 @@ FORMATS = {
 CHOICES = {"cache": ("show", "prune", "clear", "setup"), "completion": ("bash", "zsh", "fish")}
 _OPERANDS = {"env": "PACKAGE", "doctor": "PACKAGE|PATH", "verify": "WHEEL|LIBRARY|PACKAGE"}
 _ENV_PROGRAM_WORD = r"[^-][^=]*=|-[uiC]|--(unset|ignore-env|chdir)|-$"
+_PATCH_PROGRAM_WORD = r"-[pdi]|--(strip|dir|input)"
 _REPEATABLE = ("list", "words", "paths", "roots", "names")
 _GROUPS = {"arch": "the toolchain", "jobs": "speed", "cache_dir": "places", "partition": "Slurm"}
 _DESCRIPTION = """Put cudabuild in front of a build command. It finds CUDA, cuDNN, NCCL and
@@ -127,6 +130,8 @@ def command_parser(name: str) -> _Parser:
         parser.add_argument("operands", nargs="*", default=[], metavar=_OPERANDS[name])
     if name in CHOICES:
         parser.add_argument("choice", nargs="?", default=CHOICES[name][0], choices=CHOICES[name])
+    if name == "patch":
+        parser.add_argument("operands", nargs=1, metavar="PATH")
     if name == "explain":
         parser.add_argument("log", nargs="?", default=None, metavar="LOG|-")
     if name == "doctor":
@@ -164,15 +169,18 @@ def _parse(
     return options
 
 
-def _is_env_program(rest: Sequence[str]) -> bool:
-    """`cudabuild env A=1 pip ...` and `cudabuild env -u A pip ...` mean the program env."""
-    return len(rest) > 1 and bool(re.match(_ENV_PROGRAM_WORD, rest[0]))
+def _is_program(name: str, rest: Sequence[str]) -> bool:
+    """`cudabuild env A=1 pip ...` and `cudabuild patch -p1` mean the programs of those names."""
+    if name == "patch":
+        own = {"-h", "--help"} & set(rest) or any(map(os.path.isdir, [*rest[:1], *rest[-1:]]))
+        return not own or any(re.match(_PATCH_PROGRAM_WORD, word) for word in rest)
+    return name == "env" and len(rest) > 1 and bool(re.match(_ENV_PROGRAM_WORD, rest[0]))
 
 
 def parse(argv: Sequence[str]) -> Parsed:
     options, name = _parse(main_parser(), argv, None), "run"
     first, *rest = options.words or [""]
-    if first in COMMANDS and not (first == "env" and _is_env_program(rest)):
+    if first in COMMANDS and not _is_program(first, rest):
         name, options.words = first, []
         options = _parse(command_parser(name), rest, options, mixed=name in _OPERANDS)
     if options.words[:1] == ["--"]:

@@ -72,7 +72,9 @@ def check_built(built: Package, plan: Plan, surroundings: Surroundings) -> list[
     assert built.wheel is not None
     request, variables = plan.inputs.request, {**plan.inputs.environ, **built.spec.variables}
     has_cuda = built.source.has_cuda and "cuda" in built.subject.needs
-    facts = checks.BuildFacts(variables, has_cuda, built.expected)
+    facts = checks.BuildFacts(
+        variables, has_cuda, built.expected, built.source.declares_cuda_extension
+    )
     if request.makes_wheels:
         wheels = [folder / built.wheel.name for folder in request.wheel_folders]
         wheel = next(filter(Path.exists, wheels), None)
@@ -94,7 +96,9 @@ def check_setup_script(plan: Plan, started_ns: int) -> list[Finding]:
     if not files:
         return []
     facts = checks.BuildFacts(
-        plan.environment(), subject.source.has_cuda and "cuda" in subject.needs
+        plan.environment(),
+        subject.source.has_cuda and "cuda" in subject.needs,
+        declares_cuda_extension=subject.source.declares_cuda_extension,
     )
     surroundings = surroundings_of(plan.survey)
     return list(checks.check_tree(subject.name, files, subject.recipe, facts, surroundings))

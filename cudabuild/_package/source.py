@@ -44,6 +44,7 @@ class Source(NamedTuple):
     imports: frozenset[str]  # by setup.py and its helpers
     uses_torch: bool
     has_cuda: bool
+    declares_cuda_extension: bool
     cuda_is_optional: bool
     least_cmake: Version
     runs_cmake: bool
@@ -90,6 +91,7 @@ def read_source(folder: Path) -> Source:
             or _FINDS_TORCH.search(cmake)
         ),
         has_cuda=has_cuda,
+        declares_cuda_extension="CUDAExtension" in scripts,
         cuda_is_optional="CppExtension" in scripts or "CUDAExtension" not in scripts,
         least_cmake=parse_version(least_cmake[1]) if least_cmake else (),
         download_switches=tuple(_FORCES_BUILD.findall(setup)),

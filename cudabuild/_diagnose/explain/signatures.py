@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,12 +51,14 @@ def load(data_dirs: Iterable[Path]) -> list[Signature]:
                 ) from None
             words = tuple(str(word).lower() for word in entry.get("words", []))
             found.append(Signature(**{**entry, **patterns, "words": words}))
+    found[:0] = _for_repairs()
     for row in load_table("removed")["api"]:
         pattern = re.compile(rf"(?:error|undefined symbol).*?\b(?P<name>{row['pattern']})\b")
-        message = f"{{name}} was removed in CUDA {row['removed']}"
+        part = "torch" if "in_torch" in row else "CUDA"
+        message = f"{{name}} was removed in {part} {row['removed']}"
         fix = (
             f"use {row['use']}; or take a newer release of the package, "
-            f"or a CUDA before {row['removed']}"
+            f"or a {part} before {row['removed']}"
         )
         found.insert(
             0,
@@ -66,8 +68,22 @@ def load(data_dirs: Iterable[Path]) -> list[Signature]:
                 ("error:", "error #", "undefined symbol"),
                 message,
                 fix,
-                remedy="older-cuda",
+                remedy="" if "in_torch" in row else "older-cuda",
                 version=row["removed"],
             ),
         )
     return found
+
+
+def _for_repairs() -> Iterator[Signature]:
+    """A failure that a repair mends: in a plain build, or behind cudabuild with --no-repair."""
+    for row in load_table("repairs")["repair"]:
+        if "\\n" not in row["error"]:
+            yield Signature(
+                "old-source",
+                re.compile(rf"^(?=.*\berror\b).*?(?:{row['error']})"),
+                ("error",),
+                "the source was written for an older torch, CUDA or compiler",
+                "leave out --no-repair; `cudabuild patch PATH` prints the known repairs",
+                prevented=f"it repairs this without editing your files: {row['says']}",
+            )

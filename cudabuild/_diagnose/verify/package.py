@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..._core.errors import UserError
 from ..._core.files import Table, read_start
-from ..._core.finding import ERROR, WARNING, Finding
+from ..._core.finding import ERROR, WARNING, Finding, Severity
 from ..._core.fix import Fix
 from ..._core.process import Environ, is_on
 from ..._host.binaries import SHARED_LIBRARY_NAME, uses_torch
@@ -23,6 +23,7 @@ from ..._package.archs import unbuildable
 from ..._package.nvidia_libraries import nvidia_users
 from ..._package.prebuilt_parts import prebuilt_parts
 from ..._package.recipes import Recipe
+from ..._package.spec import asks_for_cpu
 from ..._package.subjects import recipe_for_installed
 from . import contents
 from .loading import LoadCheck
@@ -40,6 +41,7 @@ class BuildFacts:
     variables: Environ
     has_cuda_sources: bool = False
     expected: Sequence[Table] = field(default_factory=tuple)  # as `expect` in a recipe
+    declares_cuda_extension: bool = False  # else its sources may be for a just-in-time build
 
 
 def check_installed(
@@ -113,7 +115,9 @@ def _check_compiled(
             )
     if build.has_cuda_sources and not expected and not any(codes.values()):
         message = f"{name} has CUDA sources, but no GPU code was built: it may look for a GPU first"
-        yield Finding("no-gpu-code", WARNING, message, rebuild.with_note("on a node with a GPU"))
+        is_due = build.declares_cuda_extension and not asks_for_cpu(build.variables)
+        severity: Severity = ERROR if is_due else WARNING
+        yield Finding("no-gpu-code", severity, message, rebuild.with_note("on a node with a GPU"))
 
 
 def check_prebuilt_parts(package: Distribution, surroundings: Surroundings) -> Iterator[Finding]:

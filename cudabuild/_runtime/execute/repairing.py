@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..rewrite.unit import Unit
     from .process import Outcome
 
-_BY_SIGNAL = 128
+_BY_SIGNAL = range(129, 193)  # not 255, with which ptxas fails
 
 
 def run_with_repairs(
@@ -36,7 +36,7 @@ def run_with_repairs(
     failed = None
     if not (settings.expected_repairs or os.path.exists(memory_file)):
         failed = run(unit, argv)
-        if not 0 < failed.status < _BY_SIGNAL:
+        if failed.status == 0 or failed.status in _BY_SIGNAL:
             return failed, []
     from ..repair.compile import Repairer
 
