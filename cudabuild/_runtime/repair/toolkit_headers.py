@@ -28,7 +28,7 @@ def find_clashes(diagnostics: str) -> list[tuple[str, str]]:
 def mended_folder(include: str, functions: list[str], store: str) -> str:
     """Give a folder that stands in front of `include`, with the mended headers."""
     names = "|".join(functions)
-    declaration = rf"(\b(?:double|float)\s+(?:{names})f?\([\w ]+\))(?=\s*;|\))"
+    declaration = rf"(\b(?:double\s+(?:{names})|float\s+(?:{names})f)\([\w ]+\))(?=\s*;|\))"
     texts = {
         name: re.sub(declaration, r"\1 noexcept(true)", read_source(f"{include}/crt/{name}"))
         for name in _HEADERS
