@@ -13,7 +13,7 @@ from .._compile.object_cache import OBJECTS_FOLDER
 from .._core.errors import UserError
 from .._core.log import logging_errors
 from .._core.storage import Storage
-from .._package import wheel_cache
+from .._package import repairs, wheel_cache
 from .._runtime.execute import store
 
 _log = logging.getLogger(__name__)
@@ -51,7 +51,8 @@ def prune_wheels(storage: Storage, limit: int) -> None:
 def prune(storage: Storage, limit: int) -> None:
     """Half of the limit is for wheels, and half for objects."""
     prune_wheels(storage, limit // 2)
-    for folder in (f for part in ("jit", "jobs", "tmp") for f in (storage.cache / part).glob("*")):
+    aging = ("jit", "jobs", "tmp", repairs.FOLDER)
+    for folder in (f for part in aging for f in (storage.cache / part).glob("*")):
         if _last_use(folder, "*/*") < time.time() - _UNUSED_DAYS * 86400:
             shutil.rmtree(folder, ignore_errors=True)
     objects = storage.cache / OBJECTS_FOLDER
@@ -63,7 +64,7 @@ def prune(storage: Storage, limit: int) -> None:
 
 
 def clear(storage: Storage) -> None:
-    for name in (*PARTS.values(), "facts-v1"):
+    for name in (*PARTS.values(), "facts-v1", repairs.FOLDER):
         folder = storage.cache / name
         shutil.rmtree(folder, ignore_errors=True)
         if size_of(folder):

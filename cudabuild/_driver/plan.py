@@ -25,7 +25,7 @@ from .._package.spec import BuildInputs, package_variables
 from .._package.subjects import recipe_for_wanted
 from .._runtime.protocol import VERSION, ShimSettings
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
-from .._toolchain import variables
+from .._toolchain import bundled_tools, variables
 from .._toolchain.cuda.fetch import will_fetch_toolkit
 from .._toolchain.variables import Variable
 from .._toolchain.view import View, describe_view
@@ -145,6 +145,14 @@ def _command_variables(survey: Survey, view: View, jobs: Jobs) -> dict[str, Vari
         folder = call.storage.cache / "jit" / view.identity.key[:16]
         defaults["TORCH_EXTENSIONS_DIR"] = Variable(str(folder), "one folder for each toolchain")
     chosen |= {name: variable for name, variable in defaults.items() if not call.environ.get(name)}
+    if call.settings.repair:
+        mended = dict(bundled_tools.for_triton(toolchain, call.environ, call.storage))
+        if call.request.activity is not Activity.PROGRAM:
+            mended |= bundled_tools.for_mpi_wrappers(toolchain, call.environ)
+        for name, variable in mended.items():
+            if not call.environ.get(name):
+                chosen[name] = variable
+                notes.append(f"repair: {name}={variable.value}, since {variable.reason}")
     return chosen
 
 

@@ -6,8 +6,6 @@ import shutil
 
 import pytest
 
-from cudabuild._checks.removed_apis import check_removed_apis
-
 from support import tools
 from support.shell import CUDABUILD, UV, printed_fix
 from support.stand_ins import make_uninstallable, offer_conda, offer_wheels, wheel
@@ -320,11 +318,10 @@ def test_a_source_tree_is_scanned_for_what_the_toolkit_lacks(healthy):
     lines += ["f(CUSPARSE_MM_ALG_DEFAULT);", "texture<float, 2> t;", "cudaThreadSynchronize();"]
     write(healthy.folder / "tree/a.cu", "\n".join(lines))
     write(healthy.folder / "tree/b.py", 'load("libcupti.so.11.8")\n')
-    found = healthy.json("doctor", "tree")["findings"]
+    found = healthy.json("doctor", "--no-repair", "tree")["findings"]
     assert [re.search(r"\w+\.\w+:\d+", f["message"])[0] for f in found] == [
         "a.cu:5",
         "a.cu:6",
         "b.py:1",
     ]
     assert "CUSPARSE_SPMM_ALG_DEFAULT" in found[0]["fix"]
-    assert all(f.fix.is_advice for f in check_removed_apis(healthy.folder / "tree", (12, 4)))

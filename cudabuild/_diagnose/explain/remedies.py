@@ -13,6 +13,7 @@ from ..._batch.fixes import with_gpu, with_memory
 from ..._checks.fixes import Fixes, get_nccl_net_header
 from ..._checks.loader_path import check_shadows, check_stubs
 from ..._checks.machine import other_temporary_folder
+from ..._checks.submodules import check_submodules
 from ..._checks.torch import check_same_cuda
 from ..._core.archs import Arch
 from ..._core.data import load_table
@@ -102,7 +103,7 @@ def _component(failure: Failure) -> Fix | None:
     if failure.groups.get("header") == "nccl_net.h":
         return get_nccl_net_header(failure.where.cwd, failure.environ)
     if kind is None:
-        return None
+        return _empty_submodule(failure) if "header" in failure.groups else None
     here = failure.toolchain.components.get(kind.name)
     if here is None:
         return failure.fixes.get_component(kind.name)
@@ -248,6 +249,12 @@ def _build_requirement(failure: Failure) -> Fix | None:
 def _tool(failure: Failure) -> Fix | None:
     least = parse_version(failure.groups.get("least") or failure.signature.version)
     return failure.fixes.get_tool(failure.signature.tool, least)
+
+
+def _empty_submodule(failure: Failure) -> Fix | None:
+    folders = (*failure.where.sources, failure.where.cwd)
+    found = (one for folder in folders for one in check_submodules(folder, failure.environ))
+    return next((finding.fix for finding in found), None)
 
 
 def _submodules(failure: Failure) -> Fix | None:

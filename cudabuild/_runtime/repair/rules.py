@@ -59,6 +59,8 @@ def only_code(text: str) -> str:
         spaces = re.sub(r"[^\n]", " ", match[0])
         return spaces if match[0][0] == "/" else f"{match[0][0]}{spaces[2:]}{match[0][0]}"
 
+    if text.startswith(_BYTE_ORDER_MARK):
+        text = text.replace(_BYTE_ORDER_MARK, " " * len(_BYTE_ORDER_MARK), 1)
     return _NOT_CODE.sub(blank, text)
 
 
@@ -122,7 +124,7 @@ def _add_includes(text: str, code: str, headers: Mapping[str, None], keep_lines:
         return text
     top = len(_BYTE_ORDER_MARK) if text.startswith(_BYTE_ORDER_MARK) else 0
     first = next((position for position, _ in _unconditional_includes(code)), top)
-    position = top if _DIRECTIVE.sub("", code[top:first]).strip() else first
+    position = top if _DIRECTIVE.sub("", code[top:first]).strip() else max(top, first)
     lines = [f"#include {header}" for header in headers]
     if keep_lines:
         lines.append(f"#line {text.count(chr(10), 0, position) + 1}")

@@ -1,0 +1,177 @@
+"""Old sources build under today's tools, and stay as they are."""
+
+import json
+import shutil
+
+import pytest
+
+from support import tools
+from support.shell import gpu_code, printed_fix
+from support.tools import write
+
+HEADER = "#pragma once\ninline float largest() { return FLT_MAX; }\n"
+KERNEL = """#include "../include/old.h"
+#include <cstdio>
+template <int N> __global__ void add(float* x) { *x += N; }
+template __global__ void add<3>(float*);
+void launch(float* x);
+int main(int count, char**) {
+  if (count > 1) { launch(nullptr); cudaThreadSynchronize(); }
+  std::bitset<4> bits(5);
+  printf("%d %d %d", largest() > 1e38, int(bits.count()), __LINE__);
+}
+"""
+CALLER = """template <int N> __global__ void add(float*);
+void launch(float* x) { add<3><<<1, 1>>>(x); }
+"""
+MAKEFILE = """app: src/main.o src/caller.o
+\tnvcc $^ -o app
+%.o: %.cu
+\tnvcc -arch=sm_52 -MMD -c $< -o $@
+-include src/*.d
+"""
+GATED = """import os, subprocess, torch
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+
+os.environ["TORCH_CUDA_ARCH_LIST"] = "3.7+PTX;7.5"
+modules = [CUDAExtension("tiny", ["binding.cpp", "kernel.cu"])] if torch.cuda.is_available() else []
+if os.getenv("ASK"):
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    assert subprocess.check_output(query) == b"9.0\\n"
+    assert torch.cuda.get_device_capability(0) == (9, 0)
+setup(name="tiny", version="1", ext_modules=modules, cmdclass={"build_ext": BuildExtension})
+"""
+THC = """#include <THC/THC.h>
+extern THCState* state;
+float first(const at::Tensor& tensor) {
+  AT_CHECK(tensor.defined(), "no tensor");
+  THCudaCheck(cudaStreamSynchronize(THCState_getCurrentStream(state)));
+  return AT_DISPATCH_ALL_TYPES_AND_HALF(tensor.type(), "first", [&] {
+    return float(*tensor.data<scalar_t>()) + THCCeilDiv(3, 2);
+  });
+}
+"""
+
+
+@pytest.fixture
+def old(shell):
+    shell.with_toolkit().env["CUDABUILD_ARCH"] = "90"
+    shell.env["LIBRARY_PATH"] = f"{tools.CUDA}/lib"
+    return shell
+
+
+def nvcc(shell, *words, **options):
+    return shell.cudabuild("nvcc", "-c", "a.cu", *words, **options).stderr
+
+
+def test_an_old_program_builds_and_follows_its_files(old):
+    files = {"include/old.h": HEADER, "src/main.cu": KERNEL, "src/caller.cu": CALLER}
+    for name, text in {**files, "Makefile": MAKEFILE}.items():
+        write(old.folder / name, text)
+    refused = old.cudabuild("--no-repair", "make", status=2).stderr
+    assert "sm_52" in refused and "repair:" not in refused
+
+    said = old.cudabuild("make").stderr
+    assert old.run("./app").stdout == "1 2 9"
+    assert gpu_code(old.folder / "src/main.o") == {"sm_90"}
+    for repair in ("<cfloat>", "<bitset>", "cudaDevice", "template-stub", "added sm_90"):
+        assert any(repair in line for line in said.splitlines() if "repair: " in line)
+    assert all((old.folder / name).read_text() == text for name, text in files.items())
+    assert "repairs-v1" not in (old.folder / "src/main.d").read_text()
+    assert "up to date" in old.cudabuild("make").stdout
+
+    write(old.folder / "include/old.h", HEADER.replace("FLT_MAX", "FLT_MAX + mistake"))
+    said = old.cudabuild("make", status=2).stderr
+    assert f'{old.folder}/src/../include/old.h(2): error: identifier "mistake"' in said
+
+
+def test_a_file_is_built_for_the_gpus_that_have_its_instructions(old):
+    write(old.folder / "a.cu", '__global__ void k() { asm("wgmma.fence.sync.aligned;"); }\n')
+    assert "for sm_90a alone" in nvcc(old, "-arch=sm_90a")
+    assert gpu_code(old.folder / "a.o") == {"sm_90a"}
+    write(old.folder / "a.cu", '__global__ void k() { asm("cp.async.wait_all;"); }\n')
+    both = ["-gencode=arch=compute_75,code=sm_75", "-gencode=arch=compute_80,code=sm_80"]
+    old.env |= {"CUDABUILD_ARCH": "80", "CUDABUILD_NARROW_ARCHS": "0"}
+    assert "left sm_75 out of a.cu" in nvcc(old, *both)
+    assert "[arch-too-old-for-code]" in nvcc(old, *both, status=255, CUDABUILD_ARCH="75,80")
+    assert "-arch=native as sm_80" in nvcc(old, "-arch=native")
+
+
+def test_the_toolkits_math_header_is_made_to_agree_with_a_newer_glibc(old):
+    newer = "#include_next <bits/mathcalls.h>\n__MATHCALL(rsqrt,, (_Mdouble_ __x));\n"
+    write(old.folder / "glibc/bits/mathcalls.h", newer)
+    write(old.folder / "a.cu", "__global__ void k(float* x) { *x = rsqrt(*x); }\n")
+    assert "rsqrt noexcept" in nvcc(old, CPLUS_INCLUDE_PATH=old.folder / "glibc")
+
+
+def test_a_package_that_looks_for_a_gpu_gets_its_gpu_code(old):
+    old.venv()
+    tree = tools.copy("packages/tiny", old.folder)
+    write(tree / "setup.py", GATED)
+    old.cudabuild("pip", "install", "--no-deps", tree, ASK=1)
+    assert gpu_code(next(old.site.glob("tiny*.so"))) == {"sm_90"}
+    stamp = json.loads((old.site / "tiny-1.dist-info/cudabuild.json").read_text())
+    assert "nvidia-smi" in stamp["repairs"][0] and "added sm_90" in stamp["repairs"][-1]
+
+    shutil.rmtree(tree / "build")
+    old.run("git", "apply", input=old.cudabuild("patch", tree).stdout, cwd=tree)
+    patched = (tree / "setup.py").read_text()
+    assert "is_available" not in patched and '"TORCH_CUDA_ARCH_LIST", "9.0")' in patched
+
+
+def test_a_diff_makes_code_for_thc_compile_plainly(old):
+    old.venv()
+    tree = write(old.folder / "tree/csrc/old.cpp", THC.replace("\n", "\r\n")).parents[1]
+    write(tree / "environment.yml", "dependencies:\n  - pytorch::pytorch=1.4.0\n")
+    found = old.findings(tree)
+    assert "THC" in found["repairs-expected"]["message"]
+    assert "torch 1.4" in found["written-for-other"]["message"]
+    old.paste(found["repairs-expected"]["fix"] + " | git apply", cwd=tree)
+    folders = [
+        tools.TORCH_SITE / "torch/include",
+        tools.CUDA / "include",
+        tools.WHEELS / "cu13/include",
+    ]
+    old.run(
+        "g++", "-std=c++20", "-fsyntax-only", *(f"-I{f}" for f in folders), tree / "csrc/old.cpp"
+    )
+    assert "repairs-expected" not in old.findings(tree)
+
+
+def test_what_no_repair_can_mend_stops_before_the_first_compile(old):
+    old.venv()
+    library = write(old.folder / "glm/glm/glm.hpp").parents[1]
+    old.repository(library)
+    tree = tools.copy("packages/tiny", old.folder / "origin")
+    write(tree / "setup.py", GATED.replace("if os.getenv", "# third_party/glm\nwhile os.getenv"))
+    write(tree / "kernel.cu", "#include <glm/glm.hpp>\ntexture<float, 2> image;\n")
+    old.env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "protocol.file.allow"}
+    old.env["GIT_CONFIG_VALUE_0"] = "always"
+    old.run("git", "init", "-q", cwd=tree)
+    old.run("git", "submodule", "add", library, "third_party/glm", cwd=tree)
+    old.repository(tree)
+    old.run("git", "clone", tree, "clone")
+    said = old.refusal("pip", "install", "./clone", status=1)
+    assert "CUDA 11.8 and torch 2.7" in printed_fix(said, "removed-api")
+    assert old.record()["timings"] == []
+    old.paste(printed_fix(said, "empty-submodule"))
+    assert "empty-submodule" not in old.findings("./clone")
+
+
+def test_other_packages_wrappers_and_tools_are_led_to_working_ones(old):
+    old.venv(torch=False)
+    tools.torch_files(old.site, "2.9.0+cu130", "13.0")
+    write(
+        old.site / "triton/backends/nvidia/bin/ptxas", "#!/bin/sh\necho sm_120\n", executable=True
+    )
+    write(
+        old.folder / "venv/bin/mpicc",
+        '#!/bin/sh\nCC="x86_64-conda-linux-gnu-cc"\n',
+        executable=True,
+    )
+    given = old.json("env", "--arch=121")["env"]
+    assert given["TRITON_PTXAS_PATH"] == str(tools.CUDA / "bin/ptxas")
+    assert given["MPICH_CC"] == "/usr/bin/gcc"
+    given = old.json("env", "--arch=120", MPICH_CC="clang")["env"]
+    assert not {"TRITON_PTXAS_PATH", "MPICH_CC"} & given.keys()
