@@ -127,7 +127,9 @@ def test_a_diff_makes_code_for_thc_compile_plainly(old):
     found = old.findings(tree)
     assert "THC" in found["repairs-expected"]["message"]
     assert "torch 1.4" in found["written-for-other"]["message"]
-    old.paste(found["repairs-expected"]["fix"] + " | git apply", cwd=tree)
+    diff = old.folder / "repairs.diff"
+    old.paste(f"{{ {found['repairs-expected']['fix']}\n}} > {diff}")
+    old.run("git", "apply", diff, cwd=tree)
     folders = [
         tools.TORCH_SITE / "torch/include",
         tools.CUDA / "include",
@@ -154,7 +156,7 @@ def test_what_no_repair_can_mend_stops_before_the_first_compile(old):
     old.run("git", "clone", tree, "clone")
     said = old.refusal("pip", "install", "./clone", status=1)
     assert "CUDA 11.8 and torch 2.7" in printed_fix(said, "removed-api")
-    assert old.record()["timings"] == []
+    assert old.record()["compiled"] == 0
     old.paste(printed_fix(said, "empty-submodule"))
     assert "empty-submodule" not in old.findings("./clone")
 
