@@ -12,7 +12,7 @@ from .._core.finding import ERROR, WARNING, Finding, Severity
 from .._core.fix import Fix
 from .._core.versions import Version, format_version, parse_version
 from .._package.repairs import CODE_ENDINGS, rule_table
-from .._runtime.repair.rules import Rule, applies, only_code
+from .._runtime.repair.rules import Rule, applies, edit, only_code
 from .._toolchain.model import Toolchain
 from .fixes import Fixes
 
@@ -45,7 +45,9 @@ class TreeScan:
             likely = [rule for rule in self._rules if re.search(rule.scan or rule.find, text, re.M)]
             if likely and path.suffix in CODE_ENDINGS:
                 code = "\n".join(line for _, line, _ in _live_lines(path, text))
-                for rule in (rule for rule in likely if applies(rule, [code])):
+                fitting = [rule for rule in likely if applies(rule, [code])]
+                _, editing = edit(code, fitting, keep_line_numbers=False)
+                for rule in (*editing, *(rule for rule in fitting if rule.flag)):
                     expected.setdefault(rule.says, []).append(path)
         return {says: list(dict.fromkeys(files)) for says, files in expected.items()}
 
