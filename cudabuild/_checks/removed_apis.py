@@ -42,7 +42,8 @@ class TreeScan:
         """Give the files for each repair that the versions in use make certain, by its words."""
         expected: dict[str, list[Path]] = {}
         for path, text in self._texts.items():
-            likely = [rule for rule in self._rules if re.search(rule.scan or rule.find, text, re.M)]
+            likely = [rule for rule in self._rules if _has_any(rule.words, text)]
+            likely = [rule for rule in likely if re.search(rule.scan or rule.find, text, re.M)]
             if likely and path.suffix in CODE_ENDINGS:
                 code = "\n".join(line for _, line, _ in _live_lines(path, text))
                 fitting = [rule for rule in likely if applies(rule, [code])]
@@ -57,7 +58,8 @@ class TreeScan:
         patterns = [(re.compile(rf"\b(?:{row['pattern']})\b"), row) for row in rows]
         setup, count = read_start(self._folder / "setup.py"), 0
         for path, text in self._texts.items():
-            present = [(pattern, row) for pattern, row in patterns if pattern.search(text)]
+            present = [(pattern, row) for pattern, row in patterns if _has_any(row["words"], text)]
+            present = [(pattern, row) for pattern, row in present if pattern.search(text)]
             if count >= _MOST_FINDINGS or not (present or _VERSIONED_SONAME.search(text)):
                 continue
             # Of most files, only the build knows whether it reads them.
@@ -103,6 +105,10 @@ def older_toolchain(row: Table, fixes: Fixes) -> Fix:
     return Fix.advice(
         f"use {row['use']}; or build it with CUDA {last['cuda']}{module} and torch {last['torch']}"
     )
+
+
+def _has_any(words: Sequence[str], text: str) -> bool:
+    return any(word in text for word in words)
 
 
 def _always_names(setup: str, path: Path) -> bool:

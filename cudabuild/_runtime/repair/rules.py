@@ -9,7 +9,7 @@ from ..rewrite.record import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable, Mapping, Sequence
 
 _NOT_CODE = re.compile(
     r"//[^\n]*|/\*.*?\*/|(?P<include>^[ \t]*#[ \t]*include[ \t]*\"[^\"\n]*\")"
@@ -25,6 +25,7 @@ class Rule(Record):
     says: str  # the line that reports it
     error: str = ""  # the compiler's words that call for it
     find: str  # the code that it is for
+    words: Sequence[str] = ()  # one of which any such code holds, to speed a scan up
     unless: str = ""  # code, in any of a compile's own files, that makes it wrong
     becomes: str | None = None  # for each match of `find`
     include: str = ""  # for each file that has a match: <a header>, or "one of ours"
