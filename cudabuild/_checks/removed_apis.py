@@ -25,16 +25,20 @@ _MOST_FINDINGS = 200
 class TreeScan:
     """One reading of a tree: the repairs that it will get, and what no repair can mend."""
 
-    def __init__(self, folder: Path, toolchain: Toolchain, may_repair: bool) -> None:
+    def __init__(
+        self, folder: Path, toolchain: Toolchain, may_repair: bool, most_text: float
+    ) -> None:
+        """`most_text`: how many characters to read, after which the rest is left out."""
         torch = toolchain.torch
         self._cuda = toolchain.cuda.version if toolchain.cuda else torch.cuda if torch else ()
         self._torch = parse_version(torch.version) if torch else ()
         self._folder = folder
-        self._texts = {
-            path: read_start(path)
-            for path in files_in(folder)
-            if path.suffix in CODE_ENDINGS | _SCRIPTS
-        }
+        self._texts: dict[Path, str] = {}
+        for path in (path for path in files_in(folder) if path.suffix in CODE_ENDINGS | _SCRIPTS):
+            self._texts[path] = read_start(path)
+            most_text -= len(self._texts[path])
+            if most_text < 0:
+                break
         certain = [Rule.from_dict(row) for row in rule_table(toolchain) if row["is_certain"]]
         self._rules = certain if may_repair else []
 

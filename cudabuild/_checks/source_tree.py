@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from .removed_apis import TreeScan
 from .submodules import check_submodules
 
 _MOST_NAMED = 3
+_MOST_TEXT_FOR_A_BUILD = 6 << 20  # a third of a second; each `make` pays it
 
 
 def check_source_tree(
@@ -31,7 +33,7 @@ def check_source_tree(
     assert subject.source is not None
     folder = subject.source.folder
     yield from check_submodules(folder, environ)
-    scan = TreeScan(folder, toolchain, may_repair)
+    scan = TreeScan(folder, toolchain, may_repair, _MOST_TEXT_FOR_A_BUILD if is_build else math.inf)
     removed = list(scan.check_removed(fixes))
     errors = [finding for finding in removed if finding.severity != WARNING]
     yield from (errors or removed)[:_MOST_NAMED] if is_build else removed
