@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import time
 
 from .rules import Rule, applies, edit, only_code
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]*([<\"])([^>\"\n]+)", re.MULTILINE)
 _COMPUTED_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+\w", re.MULTILINE)
+_SETTLING_SECONDS = 0.1  # the object cache keeps nothing whose source is as new as its compile
 _NOT_OWN = re.compile(r"/torch/include(/|$)|/include/python\d|^/usr/(local/)?include(/|$)")
 
 
@@ -85,6 +87,7 @@ class Copies:
         self.folder = os.path.join(store, hashlib.sha256(ascii(named).encode()).hexdigest()[:20])
         if not all(self._is_whole(name, text) for name, text in named):
             self._write(named)
+            time.sleep(_SETTLING_SECONDS)
         os.utime(self.folder)  # pruning goes by the last use
 
     def of(self, path: str) -> str | None:
