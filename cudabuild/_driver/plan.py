@@ -104,7 +104,9 @@ def make_plan(survey: Survey, done: Collection[Action] = ()) -> Plan:
         gpus_in_sight=survey.machine.gpus,
         wheel_site=_wheel_site(call.request, toolchain.python),
     )
-    for_command = _command_variables(survey, view, jobs)
+    mended = _repair_variables(survey)
+    notes += [f"repair: {name}={v.value}, since {v.reason}" for name, v in mended.items()]
+    for_command = _command_variables(survey, view, jobs) | mended
     for_packages: dict[str, Variable] = {}
     for subject in survey.subjects:
         for_packages |= package_variables(subject, inputs)
@@ -145,15 +147,17 @@ def _command_variables(survey: Survey, view: View, jobs: Jobs) -> dict[str, Vari
         folder = call.storage.cache / "jit" / view.identity.key[:16]
         defaults["TORCH_EXTENSIONS_DIR"] = Variable(str(folder), "one folder for each toolchain")
     chosen |= {name: variable for name, variable in defaults.items() if not call.environ.get(name)}
-    if call.settings.repair:
-        mended = dict(bundled_tools.for_triton(toolchain, call.environ, call.storage))
-        if call.request.activity is not Activity.PROGRAM:
-            mended |= bundled_tools.for_mpi_wrappers(toolchain, call.environ)
-        for name, variable in mended.items():
-            if not call.environ.get(name):
-                chosen[name] = variable
-                notes.append(f"repair: {name}={variable.value}, since {variable.reason}")
     return chosen
+
+
+def _repair_variables(survey: Survey) -> dict[str, Variable]:
+    call, toolchain = survey.call, survey.toolchain
+    if not call.settings.repair:
+        return {}
+    mended = dict(bundled_tools.for_triton(toolchain, call.environ, call.storage))
+    if call.request.activity is not Activity.PROGRAM:
+        mended |= bundled_tools.for_mpi_wrappers(toolchain, call.environ)
+    return {name: variable for name, variable in mended.items() if not call.environ.get(name)}
 
 
 def _command_facts(survey: Survey, view: View, has_new_torch: bool) -> CommandFacts:

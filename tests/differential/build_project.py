@@ -278,7 +278,7 @@ def _makefile(state, tree):
         "$(shell mkdir -p build)",
         "all: build/app",
         f"build/app: {' '.join(objects)}\n\t$(CC) $^ -o $@ {flags.link}",
-        f"build/generated.h: {GENERATOR_INPUT}\n\tsh generate.sh $< $@",
+        f"{generated}: {GENERATOR_INPUT}\n\tsh generate.sh $< $@" if generated else "",
         f"{PRECOMPILED}.gch: {PRECOMPILED} Makefile",
         f"\t$(CC) {flags.compile} -x c-header $< -o $@",
     ]
