@@ -173,7 +173,8 @@ def _is_program(name: str, rest: Sequence[str]) -> bool:
     """`cudabuild env A=1 pip ...` and `cudabuild patch -p1` mean the programs of those names."""
     if name == "patch":
         own = {"-h", "--help"} & set(rest) or any(map(os.path.isdir, [*rest[:1], *rest[-1:]]))
-        return not own or any(re.match(_PATCH_PROGRAM_WORD, word) for word in rest)
+        is_mistyped = len(rest) == 1 and os.isatty(0) and not os.path.exists(rest[0])
+        return not (own or is_mistyped) or any(re.match(_PATCH_PROGRAM_WORD, word) for word in rest)
     return name == "env" and len(rest) > 1 and bool(re.match(_ENV_PROGRAM_WORD, rest[0]))
 
 

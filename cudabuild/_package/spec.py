@@ -139,6 +139,7 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
             "std": inputs.shim.std,
             "narrow": inputs.shim.narrow,
             "repairs": [os.path.basename(inputs.shim.repairs), inputs.shim.targets],
+            "named_gpus": inputs.shim.named_gpus,
             "interpreter_cflags": inputs.shim.interpreter_cflags,
         },
         host_flags=inputs.settings.host_flags,

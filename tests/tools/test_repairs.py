@@ -95,6 +95,8 @@ def test_a_file_is_built_for_the_gpus_that_have_its_instructions(old):
     old.env |= {"CUDABUILD_ARCH": "80", "CUDABUILD_NARROW_ARCHS": "0"}
     assert "left sm_75 out of a.cu" in nvcc(old, *both)
     assert "[arch-too-old-for-code]" in nvcc(old, *both, status=255, CUDABUILD_ARCH="75,80")
+    write(old.folder / "a.cu", "__global__ void k() {}\n")
+    assert "repair" not in nvcc(old, *both)
     assert "-arch=native as sm_80" in nvcc(old, "-arch=native")
 
 

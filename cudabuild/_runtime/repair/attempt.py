@@ -9,6 +9,7 @@ from ..execute.process import Outcome
 from ..rewrite import gcc, nvcc_line
 from ..rewrite.arguments import INPUT, Argument, flatten, values
 from ..rewrite.inputs import ViewFacts
+from ..rewrite.standards import is_below
 from ..rewrite.unit import Unit
 from . import architectures, toolkit_headers
 from .memory import Lesson
@@ -41,10 +42,8 @@ class Attempt:
         lessons: list[Lesson],
         rules: list[Rule],
         files: OwnFiles,
-        name: str,
         named_gpus: Sequence[int],
     ) -> None:
-        """`name`: the source's, as lessons have it."""
         learnt = {lesson.rule for lesson in lessons}
         wanted = [rule for rule in rules if rule.name in learnt]
         wanted += [for_missing_header(one.name, one.header) for one in lessons if one.header]
@@ -56,8 +55,9 @@ class Attempt:
             for rule in (rule for rule in used if rule.flag):
                 self._add_flag(rule)
             self._mend_toolkit([lesson for lesson in lessons if lesson.function])
-            for lesson in (lesson for lesson in lessons if lesson.file == name):
-                self._fit_gpus(lesson, named_gpus)
+            for lesson in lessons:
+                if lesson.content and lesson.content == files.checksum:
+                    self._fit_gpus(lesson, named_gpus)
 
     def name_originals(self, outcome: Outcome) -> None:
         """Make the compiler's messages and its dependency file speak of the user's files."""
@@ -114,7 +114,11 @@ class Attempt:
 
     def _add_flag(self, rule: Rule) -> None:
         added = self._parse([rule.flag])[0]
-        if added.name != "std" and values(self._parse(self.unit.flags), added.name):
+        given = values(self._parse(self.unit.flags), added.name)
+        if added.name == "std":
+            if not given or not is_below(given[-1], int(added.value[-2:])):
+                return
+        elif given:
             return  # the build's own choice
 
         def change(words: list[str]) -> list[str]:

@@ -76,7 +76,7 @@ class Repairer:
             self._unit, self._argv, self._view, os.path.dirname(self._settings.repairs)
         )
         unique = [lesson for index, lesson in enumerate(lessons) if lesson not in lessons[:index]]
-        attempt.apply(unique, self._rules, self._files, self._name, self._settings.named_gpus)
+        attempt.apply(unique, self._rules, self._files, self._settings.named_gpus)
         return attempt
 
     def _learn(self, outcome: Outcome, known: list[Lesson], is_stuck: bool) -> list[Lesson]:
@@ -89,7 +89,8 @@ class Repairer:
         if any(rule.is_certain for rule in called_for) or not is_stuck:
             called_for = [rule for rule in fitting if rule.is_certain and not rule.flag]
         new = [Lesson(rule=rule.name) for rule in called_for]
-        new += architectures.learn(said, self._name)
+        of_gpus = architectures.learn(said, self._name)
+        new += [lesson.replace(content=self._files.checksum) for lesson in of_gpus]
         for function, folder in toolkit_headers.find_clashes(said):
             new.append(Lesson(function=function, folder=folder))
         # A name that a repair is about to replace has no header.

@@ -15,6 +15,7 @@ class Lesson(Record):
     function: str = ""  # or a function of glibc's, and the toolkit's folder that clashes with it
     folder: str = ""
     file: str = ""  # or a source, and what ptxas said of its GPUs
+    content: str = ""  # a checksum of its own files, since an edit may change that
     specific: int = 0  # the GPU whose own instructions it uses
     least: int = 0  # the oldest GPU that has its instructions
     below: int = 0  # the first GPU that no longer has them

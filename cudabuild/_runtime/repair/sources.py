@@ -50,6 +50,10 @@ class OwnFiles:
                     yield found
                     break
 
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(ascii(sorted(self.texts.values())).encode()).hexdigest()[:20]
+
     def with_computed_includes(self) -> list[str]:
         """Give the folders of the files that include what a macro names."""
         paths = (path for path, code in self.codes.items() if _COMPUTED_INCLUDE.search(code))
