@@ -41,6 +41,8 @@ def build(name: str, row: dict[str, str], options) -> dict[str, object]:
     pip = python.with_name("pip")
     pip.write_text(f"#!{python}\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n")
     pip.chmod(0o755)
+    if "needs" in row:
+        subprocess.run([pip, "install", "-q", *row["needs"]], check=True)
     env = {
         **os.environ,
         "PATH": f"{python.parent}:{os.environ['PATH']}",
@@ -55,7 +57,9 @@ def build(name: str, row: dict[str, str], options) -> dict[str, object]:
     said = log.read_text(errors="replace")
     libraries = {path.name: path for path in work.rglob("*.so")}.values()
     with_code = [path for path in libraries if {"sm_90", "sm_90a"} & SharedLibrary(path).gpu_code()]
-    loads = all(subprocess.call([python, "-c", LOAD, path]) == 0 for path in libraries)
+    loads = "stops" in row or all(
+        subprocess.call([python, "-c", LOAD, path]) == 0 for path in libraries
+    )
     if "stops" in row:
         is_right = result["status"] != 0 and row["stops"] in said
     else:

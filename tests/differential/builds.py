@@ -261,7 +261,9 @@ class Oracle:
 def _check_plain_result(state, result):
     """Two builds that fail alike, or two programs that say nothing, would prove nothing."""
     if result.status:
-        assert state["error"] == "yes", f"the plain build failed:\n{result.log}"
+        # Under -save-temps, gcc 12 loses the macros of a precompiled header.
+        loses_macros = project.PRECOMPILED in state and "temporaries" in state.values()
+        assert state["error"] == "yes" or loses_macros, f"the plain build failed:\n{result.log}"
         return
     assert result.output["app status"] == "0" and "main library" in result.output, result
     if project.KERNEL in state:
