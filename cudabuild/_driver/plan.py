@@ -208,6 +208,9 @@ def _shim_settings(survey: Survey, jobs: Jobs) -> ShimSettings:
         jobs=jobs.slots,
         package=subjects[0].name if len(subjects) == 1 else "",
         objects=object_cache_settings(call.settings, call.storage, environ),
+        side_by_side=call.settings.side_by_side,
+        trim_headers=call.settings.trim_headers,
+        nvcc_steps=call.settings.nvcc_steps,
     )
     if not (call.settings.repair and survey.toolchain.nvcc):
         return settings

@@ -56,6 +56,9 @@ class ShimSettings(RewriteSettings):
     repairs_host_code: bool = False  # also in files that use neither nvcc nor torch
     expected_repairs: Sequence[str] = ()  # by name, those that need no failure first
     named_gpus: Sequence[int] = ()  # those that no repair may leave out
+    side_by_side: bool = False
+    trim_headers: bool = False
+    nvcc_steps: bool = False
     pch: Mapping[str, str] = _EMPTY  # by source, the precompiled header to put before it
 
     @classmethod
