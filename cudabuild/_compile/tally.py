@@ -54,10 +54,6 @@ class Tally:
     def repairs_of(self, package: str) -> list[str]:
         return summarise(self._repairs.get(package, ()))
 
-    def summary_of_changes(self) -> list[str]:
-        """Return one line for each kind of change, however many flags it met."""
-        return summarise(self.changes)
-
     def counts_of_changes(self) -> dict[str, int]:
         """Return how often each change was made, by its words."""
         counts: Counter[str] = Counter()

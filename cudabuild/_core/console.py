@@ -52,6 +52,13 @@ class Console:
                 start = "" if self._at_line_start or not self.is_terminal else "\n"
                 self._write(f"{start}cudabuild: {text}\n")
 
+    def detail(self, text: str) -> None:
+        """Say something under -v. The record has it in any case."""
+        if self.verbose:
+            self.say(text)
+        elif (text := self.masker.text(text)) not in self.said:
+            self.said.append(text)
+
     def debug(self, line: str) -> None:
         """Show a line of the debug log."""
         self._write(f"cudabuild: {line}\n")

@@ -12,6 +12,7 @@ from .._core.finding import ERROR, Finding, apply_ignores, errors
 from .._core.storage import try_write_json
 from .._core.versions import format_size, parse_size
 from .._frontends.request import Activity
+from .._runtime.rewrite.changes import REPAIRS, summarise
 from . import caches, report
 from .build import Build
 
@@ -40,8 +41,12 @@ def _summarise(build: Build, seconds: float) -> None:
     """Say what was changed and compiled."""
     compiles, console = build.session.compiles, build.call.console
     tally, admission = compiles.tally, compiles.admission
-    for line in tally.summary_of_changes():
+    for line in summarise(change for change in tally.changes if change.kind in REPAIRS):
         console.say(line)
+    others = [change for change in tally.changes if change.kind not in REPAIRS]
+    for line in summarise(others):
+        console.detail(line)
+    said = []
     if tally.compiled or tally.cached:
         parts = [f"{tally.compiled} compiled", f"{tally.cached} from the cache"]
         parts += [f"{len(files)} on {node}" for node, files in compiles.remote_compiles.items()]
@@ -49,7 +54,11 @@ def _summarise(build: Build, seconds: float) -> None:
             parts.append(f"{admission.retries} retried")
         if admission.peak:
             parts.append(f"at most {format_size(admission.peak)} each")
-        console.say(f"{', '.join(parts)}, in {format_duration(seconds)}")
+        said.append(f"{', '.join(parts)}, in {format_duration(seconds)}")
+    if not console.verbose and any(change.kind != "precompiled" for change in others):
+        said.append("flags were changed (-v says how)")
+    if said:
+        console.say("; ".join(said))
 
 
 def _explain(build: Build) -> list[Finding]:

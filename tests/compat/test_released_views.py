@@ -23,7 +23,7 @@ def test_an_old_view_is_narrowed_raised_and_admitted(shell, release):
     rule = f"all:\n\t{old['CUDACXX']} -Wall {codes} {flags} a.cu\n\t{old['CXX']} {flags} b.cpp\n"
     write(shell.folder / "Makefile", rule)
     for _ in range(2):
-        said = current(shell).run("make").stderr
+        said = current(shell).run("-v", "make").stderr
         record = shell.record()
         assert (record["compiled"], record["cached"]) == (2, 0)
         assert record["changes"]["raised -std=c++17 to c++20, which torch needs"] == 2

@@ -33,7 +33,8 @@ def test_what_fails_under_plain_pip_works_behind_cudabuild(site):
     assert "Unknown option '-Wall'" in plain.stderr
 
     done = site.cudabuild(*command)
-    assert "forwarded -Wall to the host compiler" in done.stderr
+    assert "flags were changed" in done.stderr and "forwarded" not in done.stderr
+    assert "forwarded -Wall to the host compiler" in site.record()["changes"]
     assert site.record()["modules"] == ["cuda/13.0", "cudnn/9"]
     shutil.rmtree(site.folder / "home")
     assert imports(site, python) == ["13000", "9", "1"]
