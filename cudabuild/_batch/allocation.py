@@ -22,6 +22,17 @@ _CORE_VARIABLES = (
     "LSB_DJOB_NUMPROC",
 )
 _SCRATCH_VARIABLES = ("SLURM_TMPDIR", "LOCAL_SCRATCH", "PBS_JOBFS")
+_JOB_VARIABLES = (
+    *("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_JOB_PARTITION"),
+    *("SLURM_JOB_ACCOUNT", "SLURM_JOB_QOS", "SLURM_JOB_NODELIST", "SLURM_JOB_GPUS"),
+    *("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "PBS_JOBID", "PBS_QUEUE", "LSB_JOBID"),
+    *_CORE_VARIABLES,
+)
+
+
+def job_variables(environ: Environ) -> dict[str, str]:
+    """Give what tells an admin which job this is, without asking the controller."""
+    return {name: environ[name] for name in _JOB_VARIABLES if environ.get(name)}
 
 
 def job_cores(environ: Environ) -> list[Limit]:
