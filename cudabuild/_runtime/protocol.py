@@ -59,6 +59,8 @@ class ShimSettings(RewriteSettings):
     side_by_side: bool = False
     trim_headers: bool = False
     nvcc_steps: bool = False
+    compile_commands: bool = False
+    jit_recorder: Sequence[str] = ()  # the command that records a failed build with no parent
     pch: Mapping[str, str] = _EMPTY  # by source, the precompiled header to put before it
 
     @classmethod

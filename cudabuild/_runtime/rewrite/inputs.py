@@ -57,6 +57,7 @@ class RewriteSettings(Record):
     interpreter_cflags: Sequence[str] = ()  # a -g inside this run of flags is dropped
     module_libraries: Sequence[str] = ()  # folders that only a loaded module shows the loader
     wheel_site: str = ""  # where the wheel that is being built will be installed
+    debug_info: str = ""  # "debug" or "lineinfo", after the setting that asks for it
 
 
 def read_view(folder: str) -> ViewFacts:
