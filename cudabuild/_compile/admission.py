@@ -41,6 +41,7 @@ class Ticket:
     node: Node | None = None
     reserved: int = 0
     threads: int = 1
+    borrowed: int = 0  # those of its threads that keep other compiles from starting
     most_beside: int = 0  # the most other compiles that shared its node
     kills: int = 0
     stays_local: bool = False
@@ -80,6 +81,7 @@ class Admission:
         self._peaks: dict[str, int] = known if isinstance(known, dict) else {}
         self._largest: dict[tuple[str, bool, bool], int] = {}
         self._retrying: set[Ticket] = set()
+        self._waiting = 0
         self._changed = threading.Condition()
 
     def estimate(self, ticket: Ticket) -> int:
@@ -97,7 +99,9 @@ class Admission:
     def admit(self, ticket: Ticket) -> Grant:
         """Wait until a node has room for the compile, and reserve that room."""
         with self._changed:
+            self._waiting += 1
             self._changed.wait_for(lambda: self._try_to_place(ticket))
+            self._waiting -= 1
             self._retrying.discard(ticket)
             self._changed.notify_all()
         assert ticket.node is not None
@@ -118,7 +122,7 @@ class Admission:
         is_limited = self._by_memory or len(self.nodes) > 1
         if not node.running or not is_limited:
             return True
-        has_slot = len(node.running) < node.slots
+        has_slot = sum(1 + other.borrowed for other in node.running) < node.slots
         return has_slot and needed <= node.free_memory and not ticket.must_be_alone
 
     def _place(self, ticket: Ticket, node: Node, needed: int) -> None:
@@ -128,10 +132,28 @@ class Admission:
             threads = max(1, min(threads, most, node.free_memory // needed))
         ticket.node, ticket.threads, ticket.started = node, threads, time.monotonic()
         ticket.reserved = node.memory if ticket.must_be_alone else needed * threads
-        ticket.most_beside = 0
+        ticket.most_beside = ticket.borrowed = 0
         node.running.append(ticket)
         for other in node.running:
             other.most_beside = max(other.most_beside, len(node.running) - 1)
+
+    def resize(self, ticket: Ticket, wanted: int) -> int:
+        """Take cores back from a running compile, or lend it idle ones. Give how many it holds."""
+        with self._changed:
+            node, each = ticket.node, ticket.reserved // ticket.threads
+            if node is not self.local or ticket.kills:
+                return ticket.threads
+            spare = node.slots - sum(other.threads for other in node.running)
+            if each:
+                spare = min(spare, node.free_memory // each)
+            if self._waiting or not self._may_use_threads:
+                spare = 0
+            threads = max(1, min(wanted, ticket.threads + max(0, spare)))
+            if threads < ticket.threads:
+                self._changed.notify_all()
+            ticket.borrowed = max(0, ticket.borrowed + threads - ticket.threads)
+            ticket.threads, ticket.reserved = threads, each * threads
+            return threads
 
     def finish(self, ticket: Ticket, report: Finished) -> bool:
         """Give the compile's room back, and return whether to run it again."""

@@ -66,6 +66,9 @@ class Conversation:
             unit = message.unit
             self._ticket = ticket or Ticket(unit, self._stated_memory_gib(unit.package))
             return self._outer.admit(message, self._admission.admit(self._ticket))
+        elif isinstance(message, protocol.Resize) and ticket and ticket.node:
+            allowed = self._outer.resize(self._admission.resize(ticket, message.threads))
+            return protocol.Grant(node="", threads=self._admission.resize(ticket, allowed))
         elif isinstance(message, protocol.RemoteCompile) and ticket and ticket.node:
             return self._workers[ticket.node.name].compile(message)
         elif isinstance(message, protocol.Finished) and ticket:

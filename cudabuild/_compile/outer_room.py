@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._runtime.execute.client import Parent
-from .._runtime.protocol import Admit, Finished, Grant
+from .._runtime.protocol import Admit, Finished, Grant, Resize
 
 
 class OuterRoom:
@@ -21,6 +21,13 @@ class OuterRoom:
         theirs = self._parent.request(request.replace(unit=unit))
         self._is_held = isinstance(theirs, Grant)
         return own.replace(threads=theirs.threads) if isinstance(theirs, Grant) else own
+
+    def resize(self, threads: int) -> int:
+        """Give how many of these cores the outer build grants."""
+        if not (self._parent and self._is_held):
+            return threads
+        theirs = self._parent.request(Resize(threads=threads))
+        return theirs.threads if isinstance(theirs, Grant) else threads
 
     def finish(self, report: Finished) -> None:
         if self._parent and self._is_held:

@@ -123,6 +123,12 @@ class Grant(Record):
     threads: int
 
 
+class Resize(Record):
+    """A running compile wants this many cores in all. A Grant says at once how many it holds."""
+
+    threads: int
+
+
 class Finished(Record):
     """Gives the room back, and is answered by a Verdict."""
 

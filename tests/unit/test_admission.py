@@ -43,6 +43,21 @@ def test_compiles_wait_for_memory_and_peaks_are_learned(tmp_path):
     assert later.admit(ticket("a", threads=4)).threads == 3
 
 
+@pytest.mark.parametrize(("slots", "gib", "lent"), [(4, 100, 4), (8, 10, 3)])
+def test_a_compile_borrows_idle_cores_and_gives_them_back(tmp_path, slots, gib, lent):
+    admission = Admission(slots, gib * GIB, tmp_path / "peaks.json", by_memory=True)
+    first, second = ticket("a"), ticket("b")
+    admission.admit(first)
+    assert admission.resize(first, 6) == lent
+    waiter = threading.Thread(target=admission.admit, args=(second,))
+    waiter.start()
+    waiter.join(0.1)
+    assert second.node is None
+    assert admission.resize(first, 1) == 1
+    waiter.join()
+    assert admission.resize(first, 6) == lent - 1
+
+
 def test_a_small_file_does_not_make_its_neighbours_look_small(tmp_path):
     admission, small = Admission(8, 4 * GIB, tmp_path / "peaks.json", by_memory=True), ticket("a")
     admission.admit(small)
