@@ -12,7 +12,7 @@ from .._core.files import Table
 from .._core.storage import digest, file_stamp
 from .._core.versions import Version, format_version
 from .._host.python import TargetPython
-from .._host.system import glibc_version
+from .._host.system import MACHINE, glibc_version
 from .._host.torch import Torch
 from .model import Toolchain
 
@@ -30,13 +30,16 @@ class ToolchainIdentity(NamedTuple):
 
     @property
     def tools(self) -> tuple[str, ...]:
-        """What a view tells the shims, for the keys of objects."""
-        return (*self.compilers, *self.components)
+        """What a view tells the shims, for the keys of objects.
+
+        Nodes of several CPUs may share a home, and have their compilers at the same paths.
+        """
+        return (MACHINE, *self.compilers, *self.components)
 
     @property
     def compilers_and_archs(self) -> str:
         """The part that no install can change: for the lock on an environment."""
-        return digest([self.compilers, self.archs])
+        return digest([MACHINE, self.compilers, self.archs])
 
     @property
     def key(self) -> str:
@@ -69,6 +72,7 @@ class ToolchainIdentity(NamedTuple):
             "torch": self.torch.version if self.torch and uses_torch else None,
             "cuda": format_version(self.cuda) or None,
             "archs": list(map(str, self.archs)),
+            "cpu": MACHINE,
         }
 
 

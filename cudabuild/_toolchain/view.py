@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from .._core.errors import StateIsFull
 from .._core.files import Table
-from .._core.own_files import RUNTIME_FOLDER
+from .._core.own_files import PACKAGE_FOLDER, RUNTIME_FOLDER
 from .._core.process import Environ, which
 from .._core.storage import Storage, digest, spare_folder
 from .._host import compilers
+from .._host.system import MACHINE
 from .._runtime import protocol
 from .._runtime.rewrite import search_paths
 from .._runtime.rewrite.inputs import read_view
@@ -101,7 +102,7 @@ def describe_view(
         "torch_homes": view_layout.torch_homes(toolchain, listings),
         "stores": stores,
         "shims": shims,
-        "ninja": storage.remember(["ninja", sys.prefix, __file__], _our_ninja),
+        "ninja": storage.remember(["ninja", MACHINE, sys.prefix, __file__], _our_ninja),
         "identity": identity.tools,
     }
     code = _frozen_code()
@@ -175,6 +176,9 @@ def _frozen_code() -> dict[str, str]:
 
 
 def _our_ninja() -> str:
+    beside = PACKAGE_FOLDER.parent / "bin/ninja"  # where the running Python is a container's
+    if beside.exists():
+        return str(beside)
     import ninja
 
     return os.path.join(ninja.BIN_DIR, "ninja")

@@ -10,11 +10,15 @@ import psutil
 from support.tools import write
 
 NODES = {"n1": "a100", "n2": "nvidia_h100_80gb_hbm3"}
+# The kernel reports this name under setarch, and still runs this machine's programs.
+OTHER_CPU = {"x86_64": "i686", "aarch64": "armv8l"}[os.uname().machine]
 
 
 class Cluster:
-    def __init__(self, folder):
-        self.folder, self.daemons = folder, {}
+    def __init__(self, folder, more=None):
+        """`more`: lines of slurm.conf. With them comes the node g1, which reports another CPU."""
+        self.folder, self.daemons, self._more = folder, {}, more
+        folder.chmod(0o755)  # for other users' commands
         setup = (
             "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && echo up && exec sleep infinity"
         )
@@ -35,9 +39,9 @@ class Cluster:
         self._start("slurmctld", "slurmctld", "-D")
         for node in NODES:
             self._start(node, "slurmd", "-D", "-N", node)
-        self.wait_until(
-            lambda: self.ask("sinfo", "-h", "-N", "-p", "all", "-o", "%t").split() == ["idle"] * 2
-        )
+        if more is not None:
+            self._start("g1", "setarch", OTHER_CPU, "slurmd", "-D", "-N", "g1")
+        self.wait_until(lambda: set(self.ask("sinfo", "-h", "-o", "%t").split()) == {"idle"})
 
     def _configure(self):
         folder = self.folder
@@ -56,6 +60,11 @@ class Cluster:
                 f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 "
                 f"Port={port} CPUs=1 RealMemory=8000 Gres=gpu:{gpu}:1"
             )
+        if self._more is not None:
+            lines.append(
+                "NodeName=g1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17100 RealMemory=8000"
+            )
+            lines += self._more
         devices = [
             f"NodeName={n} Name=gpu Type={gpu} File={write(folder / f'gpu-{n}')}"
             for n, gpu in NODES.items()
