@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
-from .._core.config import load_config
+from .._core.config import Config, load_config
 from .._core.console import Console
 from .._core.data import keep_parsed_tables_in
 from .._core.errors import UserError
@@ -21,7 +22,8 @@ from .invocation import describe_invocation
 from .parser import Parsed
 
 
-def make_call(parsed: Parsed, environ: dict[str, str]) -> Call:
+def make_call(parsed: Parsed, environ: dict[str, str], config: Config | None = None) -> Call:
+    """`config`: the settings, if they have been read already."""
     try:
         cwd = Path.cwd()
     except FileNotFoundError:
@@ -36,7 +38,8 @@ def make_call(parsed: Parsed, environ: dict[str, str]) -> Call:
     console = Console(masker, quiet, verbosity > 0, invocation)
     debug_log = DebugLog(masker.text, console.debug if verbosity > 1 else None)
     debug_log.start()
-    config = load_config(environ, parsed.flags, cwd)
+    config = config or load_config(environ, parsed.flags, cwd)
+    console.invocation = replace(invocation, locks=config.locks)
     for warning in config.warnings:
         console.say(warning)
     storage = locate_storage(config.settings, environ)

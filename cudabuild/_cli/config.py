@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator, Mapping
 
+from .._core.config import Config
+from .._core.files import Table
+from .._core.locks import lock_on
 from .._core.origin import DEFAULT
 from .._core.settings import FIELDS
 from .._driver.survey import Call
@@ -12,22 +16,28 @@ from .parser import Parsed
 
 
 def main(call: Call, parsed: Parsed) -> int:
-    settings, origins = call.config.settings, call.config.origins
-    values = {name: getattr(settings, name) for name in FIELDS}
+    config = call.config
+    values = {name: getattr(config.settings, name) for name in FIELDS}
     values |= {"cache_dir": str(call.storage.cache), "state_dir": str(call.storage.state)}
-    rows = {
-        name: {"value": value, "origin": str(origins.get(name, DEFAULT))}
-        for name, value in values.items()
-    }
-    rows = call.console.masker.data(rows)
+    values = call.console.masker.data(values)
     if parsed.options.format == "json":
-        print_json({"settings": rows})
-        return 0
-    for name, row in rows.items():
-        table = row["value"] if isinstance(row["value"], dict) else {}
-        entries = [
-            (f"{name}.{key}", value, origins[f"{name}.{key}"]) for key, value in table.items()
-        ]
-        for key, value, origin in entries or [(name, row["value"], row["origin"])]:
-            print(f"{f'{key} = {json.dumps(value)}':<50}  # {origin}")
+        rows = {name: _row(name, value, config) for name, value in values.items()}
+        print_json({"settings": rows, "locked": sorted(config.locks)})
+    else:
+        print("\n".join(setting_lines(values, config)))
     return 0
+
+
+def _row(key: str, value: object, config: Config) -> Table:
+    return {"value": value, "origin": str(config.origins.get(key, DEFAULT))}
+
+
+def setting_lines(values: Mapping[str, object], config: Config) -> Iterator[str]:
+    """`key = value  # origin`, with a line for each entry of a table."""
+    for name, value in values.items():
+        table = value if isinstance(value, dict) else {}
+        entries = {f"{name}.{entry}": item for entry, item in table.items()}
+        for key, item in (entries or {name: value}).items():
+            origin = config.origins.get(key, DEFAULT)
+            state = ", locked" if lock_on(key, config.locks) else ""
+            yield f"{f'{key} = {json.dumps(item)}':<50}  # {origin}{state}"

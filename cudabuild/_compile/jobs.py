@@ -27,12 +27,19 @@ class Jobs(NamedTuple):
 
 
 def choose_jobs(config: Config, environ: Environ, machine: Machine, on_login_node: bool) -> Jobs:
+    jobs, most = _as_asked(config, environ, machine, on_login_node), config.settings.login_jobs
+    if on_login_node and "login_jobs" in config.locks and jobs.slots > most:
+        return jobs._replace(slots=most, reason="the site's locked limit for a login node")
+    return jobs
+
+
+def _as_asked(config: Config, environ: Environ, machine: Machine, on_login_node: bool) -> Jobs:
     settings, origin = config.settings, config.origins.get("jobs")
     limit = machine.memory.amount - _LEFT_FOR_PYTHON
     memory = min(parse_size(settings.memory), limit) if settings.memory else limit
     memory = max(memory, _LEFT_FOR_PYTHON)
     niceness = _NICENESS_ON_A_LOGIN_NODE if on_login_node else 0
-    variable = environ.get("MAX_JOBS", "").strip()
+    variable = "" if "jobs" in config.locks else environ.get("MAX_JOBS", "").strip()
     if variable and (origin is None or origin.is_file):
         if not variable.isdecimal() or int(variable) < 1:
             raise UserError(f"MAX_JOBS={variable} is not a number of jobs", "unset MAX_JOBS")

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from . import locks
 from .errors import UserError
 from .files import (
     LARGEST_SETTINGS,
@@ -20,6 +23,7 @@ from .files import (
     read_toml,
     suggest,
 )
+from .locks import Locks
 from .origin import Origin, Source
 from .process import Environ
 from .settings import FIELDS, Settings, convert
@@ -27,6 +31,7 @@ from .settings import FIELDS, Settings, convert
 _PREFIX = "CUDABUILD_"
 _NOT_SETTINGS = ("SITE_CONFIG", "SHIM", "SHIM_INSIDE", "SHIM_PRINT", "HOOK", "UNDO")
 _OUR_TABLE = r"""(?m)(^|[\[\r])\s{0,40}["']?tool["']? *\. *["']?cudabuild["']? *[\].=]"""
+_ADDING_UP = ("data_dir", "shared_cache", "sbatch_option")
 
 
 class Config(NamedTuple):
@@ -34,74 +39,150 @@ class Config(NamedTuple):
     origins: Mapping[str, Origin]  # by key, and by `root.NAME`
     data_dirs: tuple[Path, ...]
     warnings: tuple[str, ...]
+    locks: Locks = MappingProxyType({})
 
 
 def home(environ: Environ) -> Path:
     return Path(environ.get("HOME") or os.path.expanduser("~"))
 
 
-def load_config(environ: Environ, flags: Mapping[str, object], cwd: Path) -> Config:
-    values: dict[str, Any] = {}
-    origins: dict[str, Origin] = {}
-    warnings: list[str] = []
-
-    def put(name: str, value: object, origin: Origin, base: Path, place: str) -> None:
-        try:
-            converted = convert(name, value, str(base))
-        except ValueError as error:
-            fix = f"{name} is: {FIELDS[name]['help']}"
-            raise UserError(f"{place}: bad value for {name}: {error}", fix) from None
-        if isinstance(converted, dict):
-            origins.update({f"{name}.{key}": origin for key in converted})
-            converted = {**values.get(name, {}), **converted}
-        elif name in ("data_dir", "shared_cache", "sbatch_option") and isinstance(converted, tuple):
-            converted = (*values.get(name, ()), *converted)
-        values[name], origins[name] = converted, origin
-
-    folders = []
-    for layer, path, table in _files(environ, cwd, warnings):
-        if layer is not Source.PROJECT_FILE:
-            folders.append(path.parent)
-        for key, value in check_format(table, path).items():
-            name, place = key.replace("-", "_"), place_of(key, path)
-            if name not in FIELDS:
-                raise UserError(f"{place}: unknown setting {key}", suggest(name, FIELDS))
-            put(name, value, Origin(layer, place), path.parent, place)
-    for variable, text in sorted(environ.items()):
-        name = variable[len(_PREFIX) :]
-        if not variable.startswith(_PREFIX) or name in _NOT_SETTINGS or not text:
-            continue
-        if name == "ROOT" and "=" not in text:
-            continue  # a site's modulefile names our own prefix so
-        if name.lower() in FIELDS:
-            put(name.lower(), text, Origin(Source.SETTING_VARIABLE, variable), cwd, variable)
-        # Sites set CUDABUILD_HOME and the like for every module, so only near misses are named.
-        elif close := closest(name.lower(), FIELDS, likeness=0.8):
-            warnings.append(f"{variable} is no setting; did you mean {_PREFIX}{close.upper()}?")
-    for name, value in flags.items():
-        flag = "--" + name.replace("_", "-")
-        put(name, value, Origin(Source.FLAG, flag), cwd, flag)
-    settings = Settings(**values)
-    data_dirs = (*folders, *map(Path, settings.data_dir))
-    return Config(settings, origins, data_dirs, tuple(warnings))
-
-
-def _files(
-    environ: Environ, cwd: Path, warnings: list[str]
-) -> Iterator[tuple[Source, Path, Table]]:
+def load_config(
+    environ: Environ,
+    flags: Mapping[str, object],
+    cwd: Path,
+    mistakes: list[UserError] | None = None,
+) -> Config:
+    """With `mistakes`, a bad file or value is added to that list and passed over."""
+    layers = _Layers(mistakes)
     named = environ.get(_PREFIX + "SITE_CONFIG")
+    for path in _in_existing_folders(Path("/etc"), Path(sys.prefix, "etc")):
+        if named:  # else any user could lift the locks with that variable
+            layers.add_only_locks(path)
+        else:
+            layers.add_folder(Source.SITE_FILE, path)
     if named:
-        yield Source.SITE_FILE, Path(named), read_toml(Path(named), LARGEST_SETTINGS)
+        layers.folders.append(Path(named).parent)
+        layers.add_file(Source.SITE_FILE, Path(named))
     user_folder = Path(environ.get("XDG_CONFIG_HOME") or home(environ) / ".config")
-    layers = (
-        []
-        if named
-        else [(Source.SITE_FILE, Path("/etc")), (Source.SITE_FILE, Path(sys.prefix, "etc"))]
-    )
-    for layer, folder in [*layers, (Source.USER_FILE, user_folder)]:
-        path = folder / "cudabuild" / "config.toml"
-        if os.path.isdir(path.parent):
-            yield layer, path, read_toml(path, LARGEST_SETTINGS) if os.path.exists(path) else {}
+    for path in _in_existing_folders(user_folder):
+        layers.add_folder(Source.USER_FILE, path)
+    if project := _project_file(cwd, layers.warnings):
+        layers.add_file(Source.PROJECT_FILE, project)
+    layers.add_variables(environ, cwd)
+    for name, value in flags.items():
+        layers.put(name, value, Origin(Source.FLAG, "--" + name.replace("_", "-")), cwd)
+    settings = Settings(**layers.values)
+    data_dirs = (*layers.folders, *map(Path, settings.data_dir))
+    warnings = (*layers.warnings, *locks.rivals_passed_over(layers.locks, environ))
+    return Config(settings, layers.origins, data_dirs, warnings, layers.locks)
+
+
+class _Layers:
+    """The settings so far. Each layer wins over those before it, except where they locked."""
+
+    def __init__(self, mistakes: list[UserError] | None) -> None:
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, Origin] = {}
+        self.locks: dict[str, Origin] = {}
+        self.folders: list[Path] = []
+        self.warnings: list[str] = []
+        self._mistakes = mistakes
+
+    @contextlib.contextmanager
+    def _noting_mistakes(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            if self._mistakes is None:
+                raise
+            self._mistakes.append(error)
+
+    def add_folder(self, layer: Source, path: Path) -> None:
+        self.folders.append(path.parent)
+        if os.path.exists(path):
+            self.add_file(layer, path)
+
+    def add_file(self, layer: Source, path: Path) -> None:
+        with self._noting_mistakes():
+            table = read_toml(path, LARGEST_SETTINGS)
+            if layer is Source.PROJECT_FILE and path.name == "pyproject.toml":
+                table = _our_table(table, path)
+            self._add_table(check_format(table, path), layer, path)
+
+    def add_only_locks(self, path: Path) -> None:
+        if not re.search(rf"(?m)^\W*{locks.KEY}\W*=", read_start(path)):
+            return
+        whole = _Layers(self._mistakes)
+        whole.add_file(Source.SITE_FILE, path)
+        for key, origin in whole.origins.items():
+            name, dot, entry = key.partition(".")
+            value = whole.values[name]
+            if locks.lock_on(key, whole.locks) and bool(dot) == isinstance(value, dict):
+                self._set(name, {entry: value[entry]} if dot else value, origin)
+        self.locks = {**whole.locks, **self.locks}
+
+    def _add_table(self, table: Table, layer: Source, path: Path) -> None:
+        for key in sorted(table, key=lambda key: key == locks.KEY):  # a file locks its own values
+            name, origin = key.replace("-", "_"), Origin(layer, place_of(key, path))
+            with self._noting_mistakes():
+                if key == locks.KEY:
+                    self.locks = {**locks.read_locks(table[key], origin), **self.locks}
+                elif name in FIELDS:
+                    self.put(name, table[key], origin, path.parent)
+                else:
+                    known = [*FIELDS, locks.KEY]
+                    raise UserError(f"{origin.name}: unknown setting {key}", suggest(name, known))
+
+    def add_variables(self, environ: Environ, cwd: Path) -> None:
+        for variable, text in sorted(environ.items()):
+            name = variable[len(_PREFIX) :]
+            if not variable.startswith(_PREFIX) or name in _NOT_SETTINGS or not text:
+                continue
+            if name == "ROOT" and "=" not in text:
+                continue  # a site's modulefile names our own prefix so
+            if name.lower() in FIELDS:
+                self.put(name.lower(), text, Origin(Source.SETTING_VARIABLE, variable), cwd)
+            # Sites set CUDABUILD_HOME and the like for every module: only near misses are named.
+            elif close := closest(name.lower(), FIELDS, likeness=0.8):
+                meant = _PREFIX + close.upper()
+                self.warnings.append(f"{variable} is no setting; did you mean {meant}?")
+
+    def put(self, name: str, value: object, origin: Origin, base: Path) -> None:
+        with self._noting_mistakes():
+            try:
+                converted = convert(name, value, str(base))
+            except ValueError as error:
+                fix = f"{name} is: {FIELDS[name]['help']}"
+                raise UserError(f"{origin.name}: bad value for {name}: {error}", fix) from None
+            self._set(name, converted, origin)
+
+    def _set(self, name: str, value: object, origin: Origin) -> None:
+        present = self.values.get(name, getattr(Settings(), name))
+        if isinstance(value, dict):
+            for entry, item in value.items():
+                if self._is_free(f"{name}.{entry}", present.get(entry), item, origin):
+                    self.values[name] = present = {**present, entry: item}
+                    self.origins[name] = self.origins[f"{name}.{entry}"] = origin
+            return
+        if name in _ADDING_UP and isinstance(value, tuple):
+            is_repeated = name in self.locks and set(value) <= set(present)
+            value = present if is_repeated else (*present, *value)
+        if self._is_free(name, present, value, origin):
+            self.values[name], self.origins[name] = value, origin
+
+    def _is_free(self, key: str, present: object, wanted: object, origin: Origin) -> bool:
+        lock = locks.lock_on(key, self.locks)
+        if lock and wanted != present:
+            self.warnings.append(locks.refuse_change(key, present, lock, origin))
+        return lock is None
+
+
+def _in_existing_folders(*parents: Path) -> list[Path]:
+    paths = [parent / "cudabuild" / "config.toml" for parent in parents]
+    return [path for path in paths if os.path.isdir(path.parent)]
+
+
+def _project_file(cwd: Path, warnings: list[str]) -> Path | None:
     for folder in (cwd, *cwd.parents):
         own, shared = folder / "cudabuild.toml", folder / "pyproject.toml"
         if os.path.isfile(own):
@@ -110,12 +191,10 @@ def _files(
             path = shared
         else:
             continue
-        if not _is_users_own(path):
-            warnings.append(f"{path} is not used: it is not yours, or anyone may write to it")
-            continue
-        table = read_toml(path, LARGEST_SETTINGS)
-        yield Source.PROJECT_FILE, path, table if path == own else _our_table(table, path)
-        return
+        if _is_users_own(path):
+            return path
+        warnings.append(f"{path} is not used: it is not yours, or anyone may write to it")
+    return None
 
 
 def _our_table(pyproject: Table, path: Path) -> Table:

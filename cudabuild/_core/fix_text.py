@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from .fix import (
     Step,
     UnsetVariables,
 )
+from .locks import Locks, lock_on
 from .shells import Shell
 
 _UNKNOWN_COMMAND = "..."
@@ -34,6 +35,7 @@ class Invocation:
     subcommand: tuple[str, ...] = ()  # such as `doctor --probe apex`; may be empty for `run`
     variables: Mapping[str, str] = field(default_factory=dict)
     command: tuple[str, ...] = ()  # the wrapped one
+    locks: Locks = field(default_factory=dict)
 
     @property
     def is_known(self) -> bool:
@@ -50,6 +52,9 @@ class FixText(NamedTuple):
 
 
 def render(fix: Fix, invocation: Invocation) -> FixText:
+    for key in _settings_changed(fix):
+        if lock := lock_on(key, invocation.locks):
+            return FixText("", f"ask your site's admins: it takes a change of {key} ({lock.name})")
     steps, changed = _reach_own_call(fix.steps, invocation)
     lines = [_line(step, changed) for step in steps]
     # fish's `set -e` fails for a variable that is not set, and a later `set` keeps that status.
@@ -59,6 +64,13 @@ def render(fix: Fix, invocation: Invocation) -> FixText:
     if invocation.is_known and text == _line(RunCudabuild(is_again=True), invocation):
         return FixText("", _NO_OTHER_COMMAND)
     return FixText(text, fix.note)
+
+
+def _settings_changed(fix: Fix) -> Iterator[str]:
+    for step in fix.steps:
+        for name, value in step.settings if isinstance(step, RunCudabuild) else ():
+            yield name
+            yield from (f"{name}.{item.partition('=')[0]}" for item in _items(value))
 
 
 def _changes_variables(step: Step) -> bool:

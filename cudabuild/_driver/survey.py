@@ -107,7 +107,12 @@ class Survey(NamedTuple):
             call.storage,
             self.fixes,
         )
-        return apply_ignores(found, call.settings.ignore)
+        # To ignore this finding would be to lift the lock.
+        binding = ("login-node",) if "login_builds" in call.config.locks else ()
+        findings = list(found)
+        rest = [finding for finding in findings if finding.code not in binding]
+        bound = [finding for finding in findings if finding.code in binding]
+        return [*apply_ignores(rest, call.settings.ignore), *bound]
 
 
 def survey_and_check(

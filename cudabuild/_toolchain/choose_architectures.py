@@ -50,7 +50,8 @@ def choose_architectures(
 
 def _stated(config: Config, environ: Environ, torch: Torch | None) -> Architectures | None:
     setting, origin = config.settings.arch, config.origins.get("arch", DEFAULT)
-    variable = environ.get(_TORCH_VARIABLE, "").strip()
+    is_locked = "arch" in config.locks
+    variable = "" if is_locked else environ.get(_TORCH_VARIABLE, "").strip()
     generations = torch.generations if torch else None
     if variable not in ("", "native") and (not setting or origin.is_file):
         try:
@@ -61,7 +62,7 @@ def _stated(config: Config, environ: Environ, torch: Torch | None) -> Architectu
         named = Origin.of_variable(_TORCH_VARIABLE)
         return Architectures(archs, named, known=True, stated=True, is_users_torch_list=True)
     yields_to_partition = origin.source is Source.SITE_FILE and config.settings.partition
-    if setting and not yields_to_partition:
+    if setting and (is_locked or not yields_to_partition):
         return Architectures(parse_archs(setting, generations), origin, known=True, stated=True)
     return None
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._core.config import Config
+from .._core.locks import lock_on
 from .._core.origin import Origin, Source
 from .._core.process import Environ, path_entries
 from .._core.versions import parse_version
@@ -71,9 +72,10 @@ class Hints:
     def _from_settings(self, kind: ComponentKind) -> Iterator[Hint]:
         root = self._config.settings.root.get(kind.name)
         if root:  # what a site states for everyone yields to what one user loads
-            origin = self._config.origins[f"root.{kind.name}"]
-            is_sites = origin.source is Source.SITE_FILE
-            yield Hint((root,), origin, Rank.SEARCH_PATH if is_sites else Rank.SETTING)
+            key = f"root.{kind.name}"
+            origin = self._config.origins[key]
+            yields = origin.source is Source.SITE_FILE and not lock_on(key, self._config.locks)
+            yield Hint((root,), origin, Rank.SEARCH_PATH if yields else Rank.SETTING)
 
     def _from_variables(self, kind: ComponentKind) -> Iterator[Hint]:
         aliases = kind.aliases or (kind.name.upper(),)
