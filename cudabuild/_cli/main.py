@@ -36,6 +36,10 @@ def run(argv: Sequence[str] | None) -> int:
             words = sys.argv[1:] if argv is None else argv
             console.masker.add_command(words)
             parsed = parse(words)
+            if parsed.name == "report":  # it has to work where no Call can be made
+                from .report import print_report
+
+                return print_report(parsed, environ, console.masker)
             with _without_garbage_collection():
                 from .call import make_call  # late: --help and --version need none of it
 
