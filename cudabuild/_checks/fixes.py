@@ -20,6 +20,7 @@ from .._core.versions import Version, format_version
 from .._frontends.conda import CondaInstall, conda_create, conda_install
 from .._frontends.installer import Installer
 from .._host import compilers
+from .._host.system import MACHINE
 from .._toolchain.cuda.compatibility import torch_index
 from .._toolchain.hints import Hints
 from .._toolchain.kinds import ComponentKind
@@ -118,7 +119,7 @@ class Fixes(NamedTuple):
         return conda_install(specs, python, environ, self._spare_prefix(specs))
 
     def _spare_prefix(self, specs: list[str]) -> Path:
-        return self.state_folder / "conda" / re.sub(r"[^\w.]+", "-", "-".join(specs))
+        return self.state_folder / "conda" / re.sub(r"[^\w.]+", "-", "-".join([*specs, MACHINE]))
 
     def _component_by_conda(self, kind: ComponentKind, specs: list[str]) -> Fix | None:
         conda, present = self._by_conda(specs), self.toolchain.components.get(kind.name)

@@ -11,6 +11,7 @@ from pathlib import Path
 from ..._core.log import logging_errors
 from ..._core.settings import Settings
 from ..._core.versions import Version, format_version
+from ..._host.system import MACHINE, is_for_this_cpu
 from ..._host.torch import Torch
 from ..model import Toolchain
 
@@ -24,7 +25,10 @@ def fetched_toolkit_folder(torch: Torch | None, state: Path) -> Path | None:
     """Give where the wheels for this torch are kept; None if there are none to be had."""
     if torch is None or not can_fetch_toolkit(torch):
         return None
-    return state / "toolkits" / format_version(torch.cuda)
+    unnamed = state / "toolkits" / format_version(torch.cuda)  # as release 0.1.0 kept them
+    if any(map(is_for_this_cpu, unnamed.glob("nvidia/cu*/bin/nvcc"))):
+        return unnamed
+    return unnamed.with_name(f"{unnamed.name}-{MACHINE}")
 
 
 def can_fetch_toolkit(torch: Torch | None) -> bool:
