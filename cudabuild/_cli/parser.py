@@ -20,6 +20,7 @@ COMMANDS = {
     "explain": "say why a build failed, from its log (default: the last build's)",
     "verify": "check that a wheel, library or installed package will load and run",
     "patch": "print a source tree's repairs as a diff for git apply",
+    "report": "print what a support ticket needs, with secrets masked",
     "submit": "run a build as a Slurm job",
     "cache": "show, prune or clear the caches",
     "config": "show every setting and where it came from",
