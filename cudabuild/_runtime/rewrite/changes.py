@@ -28,6 +28,8 @@ if TYPE_CHECKING:
         "added-run-path",
         "removed-run-path",
         "precompiled",
+        "parallel-steps",
+        "reused-step",
         "verbatim",
     ]
 
@@ -50,9 +52,18 @@ _WORDS: dict[Kind, str] = {
     "added-run-path": "added the run path {subject}",
     "removed-run-path": "removed a view from a run path",
     "precompiled": "precompiled {subject} for {files} files",
+    "parallel-steps": "ran nvcc's steps side by side, on idle cores",
+    "reused-step": "took the work of {subject} from the cache",
     "verbatim": "{subject}",  # from a shim that put it into words itself
 }
-_SHARE_A_LINE = ("stripped", "to-compiler", "to-linker", "added-run-path", "answered-for-gpu")
+_SHARE_A_LINE = (
+    "stripped",
+    "to-compiler",
+    "to-linker",
+    "added-run-path",
+    "answered-for-gpu",
+    "reused-step",
+)
 REPAIRS = ("dropped-gpus", "added-gpus", "native-gpus", "answered-for-gpu", "repaired")
 
 
