@@ -24,15 +24,17 @@ BY_COMMAND = "command"  # as cudabuild saw them
 BY_TOOL = "tool"  # as the outermost make or ninja saw them
 FOLDER = "folder"  # where that began
 
-_FOR_ALL = ("toolchain", "search paths")
-_FOR_CUDA = ("architectures", "nvcc's variables", "host_flags")
+LISTING = "--compile-commands"  # no file is made with this choice, but some must be made for it
+
+_FOR_ALL = ("toolchain", "search paths", "--debug")
+_FOR_CUDA = ("architectures", "nvcc's variables", "host_flags", "--lineinfo")
 _FOR_TORCH = ("torch",)
-_FOR_LINKS = ("library paths",)
+FOR_LINKS = ("library paths",)
 
 
 def subjects_for(is_cuda: bool, uses_torch: bool, is_link: bool) -> list[str]:
     subjects = list(_FOR_ALL)
-    for applies, more in ((is_cuda, _FOR_CUDA), (uses_torch, _FOR_TORCH), (is_link, _FOR_LINKS)):
+    for applies, more in ((is_cuda, _FOR_CUDA), (uses_torch, _FOR_TORCH), (is_link, FOR_LINKS)):
         if applies:
             subjects += more
     return subjects
@@ -58,8 +60,11 @@ def current(view: ViewFacts, settings: ShimSettings, environ: Mapping[str, str])
         "host_flags": view.host_flags,
         "torch": [settings.torch, settings.std, list(settings.interpreter_cflags)],
         "library paths": users_folders("LIBRARY_PATH", "LD_RUN_PATH"),
+        "--debug": settings.debug_info == "debug",
+        "--lineinfo": settings.debug_info == "lineinfo",
     }
-    return {subject: zlib.crc32(json.dumps(fact).encode()) for subject, fact in facts.items()}
+    sums = {subject: zlib.crc32(json.dumps(fact).encode()) for subject, fact in facts.items()}
+    return {**sums, LISTING: int(settings.compile_commands)}
 
 
 def announced(environ: Mapping[str, str]) -> dict[str, Any]:

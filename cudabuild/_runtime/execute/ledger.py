@@ -13,7 +13,7 @@ import os
 from ..rewrite.record import Record
 from ..rewrite.search_paths import is_inside
 from . import file_notes, holders, ninja_log
-from .choices import BY_COMMAND, BY_TOOL
+from .choices import BY_COMMAND, BY_TOOL, FOR_LINKS, LISTING
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ class Entry(Record):
     output: str
     choices: dict[str, Choices]  # by who saw them; only those that bear on this file
     oldest_input: int  # as all times here, in nanoseconds
-    is_narrowed: bool = False
+    is_narrowed: bool = False  # or for a debugger: a plain build must not take it for its own
+    sources: Sequence[str] = ()
     objects: Sequence[str] = ()  # that a link reads, or that the file was found to hold
     marks: Sequence[str] = ()  # by which its code is known in other files, once it is deleted
     marked_at: int = 0
@@ -41,6 +42,16 @@ class Entry(Record):
     own_time: int = 0  # with `early_time`, set while the file is out of date by our doing
     early_time: int = 0
     is_reported: bool = False
+
+    @property
+    def is_link(self) -> bool:
+        return FOR_LINKS[0] in self.choices[BY_COMMAND]
+
+    @property
+    def written_at(self) -> int:
+        """0 for a file that is gone."""
+        time = _modified(self.output)
+        return time and (self.own_time or time)
 
 
 class Ledgers:
@@ -66,11 +77,14 @@ class Ledgers:
 
         Returns how many files that is news for, and the subjects in which the choices differ.
         """
-        entries = self._read_below([folder]) or self._recover(folder)
-        stale = [entry for entry in entries if _differences(entry, viewer, now)]
+        entries = self.read_below([folder]) or self._recover(folder)
+        unlisted = _find_unlisted(entries) if now[viewer].get(LISTING) else set()
+        stale = [entry for entry in entries if _differences(entry, now[viewer], viewer, unlisted)]
         entries = self._with_holders(entries, stale, [folder])
         floor = min((entry.oldest_input for entry in entries), default=0)
-        own = {entry.output: _differences(entry, viewer, now) for entry in entries}
+        own = {
+            entry.output: _differences(entry, now[viewer], viewer, unlisted) for entry in entries
+        }
         count, subjects, after = 0, set[str](), []
         for entry in entries:
             # A binary goes with its objects, at which setuptools does not look.
@@ -100,7 +114,7 @@ class Ledgers:
         `trees`: those of `folders` that have a build system.
         Returns the files that we said would be rebuilt, and that were not.
         """
-        entries = self._read_below(folders)
+        entries = self.read_below(folders)
         passed_over = [e.output for e in entries if e.is_reported and _modified(e.output)]
         deleted = [e for e in entries if e.is_narrowed and not _modified(e.output)]
         entries = self._with_holders(entries, deleted, trees)
@@ -154,7 +168,7 @@ class Ledgers:
                 continue
             if os.path.basename(entry.output) == os.path.basename(path):
                 self.add(entry.replace(output=path), "")
-        return self._read_below([folder])
+        return self.read_below([folder])
 
     def _notice_rewrite(self, entry: Entry) -> Entry:
         """Allow for a file that we put out of date, and that was then made without our shims."""
@@ -180,7 +194,8 @@ class Ledgers:
             # The line break comes first, so that a line cut short by a crash spoils no other.
             file.write(b"\n" + json.dumps(line).encode())
 
-    def _read_below(self, roots: Iterable[str]) -> list[Entry]:
+    def read_below(self, roots: Iterable[str]) -> list[Entry]:
+        """Give the entries of these build folders."""
         pending = [
             mirror[len(self._tree) :]
             for root in roots
@@ -247,8 +262,16 @@ def _tell_ninja(before: list[Entry], after: list[Entry]) -> None:
     ninja_log.follow(early, restored)
 
 
-def _differences(entry: Entry, viewer: str, now: dict[str, Choices]) -> set[str]:
-    return {name for name, value in entry.choices[viewer].items() if now[viewer][name] != value}
+def _find_unlisted(entries: list[Entry]) -> set[str]:
+    """Only a compile tells its line, so a source that is not listed yet is compiled again."""
+    from .compile_commands import find_unlisted
+
+    return find_unlisted({source for entry in entries for source in entry.sources})
+
+
+def _differences(entry: Entry, now: Choices, viewer: str, unlisted: set[str]) -> set[str]:
+    differing = {name for name, value in entry.choices[viewer].items() if now[name] != value}
+    return differing if unlisted.isdisjoint(entry.sources) else {*differing, LISTING}
 
 
 def _marks(entry: Entry) -> Sequence[str]:

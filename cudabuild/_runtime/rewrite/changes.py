@@ -25,6 +25,9 @@ if TYPE_CHECKING:
         "answered-for-gpu",
         "repaired",
         "dropped-debug",
+        "debug-info",
+        "dropped-for-debug",
+        "no-device-debug",
         "added-run-path",
         "removed-run-path",
         "precompiled",
@@ -49,6 +52,9 @@ _WORDS: dict[Kind, str] = {
     "answered-for-gpu": "repair: answered {subject} from the target GPUs, since none is here",
     "repaired": "repair: {subject}",
     "dropped-debug": "dropped the -g of the interpreter's CFLAGS",
+    "debug-info": "added {subject} for --{result}",
+    "dropped-for-debug": "took what optimises or strips out of {subject}, for --debug",
+    "no-device-debug": "code with device LTO only gets line numbers: nvcc refuses -G for it",
     "added-run-path": "added the run path {subject}",
     "removed-run-path": "removed a view from a run path",
     "precompiled": "precompiled {subject} for {files} files",
@@ -65,6 +71,7 @@ _SHARE_A_LINE = (
     "reused-step",
 )
 REPAIRS = ("dropped-gpus", "added-gpus", "native-gpus", "answered-for-gpu", "repaired")
+ALWAYS_SAID = (*REPAIRS, "no-device-debug")  # the others are left to -v and the record
 
 
 class Change(Record):

@@ -47,13 +47,15 @@ def rewrite(
 
     `former_view` is the folder of one that `view` stands in for.
     """
-    given = _expand_response_files(words)
+    given = expand_response_files(words)
     line = parse(given)
     if not values(line, INPUT):  # a query, such as --version
         return Command(argv=[*compiler, *words], environ=environ)
     changes: list[Change] = []
     renamed = with_view_replaced(given, former_view, view.folder)
-    without_debug = _drop_interpreter_debug(renamed, list(settings.interpreter_cflags))
+    debugs = settings.debug_info == "debug"
+    cflags = [] if debugs else list(settings.interpreter_cflags)
+    without_debug = _drop_interpreter_debug(renamed, cflags)
     if without_debug != renamed:
         changes.append(Change(kind="dropped-debug"))
     if without_debug != given:
@@ -61,6 +63,10 @@ def rewrite(
     line, environ = _rank_view_last(line, view, environ)
     if _needs_later_standard(line, compiler, settings.std, environ):
         line = [_raise_if_standard(argument, settings.std, changes) for argument in line]
+    if debugs:
+        from .debug_info import for_host
+
+        line = for_host(line, environ, changes)
     unit, products = None, []
     if not values(line, *_MAKES_NO_OBJECT):
         ending = ".o" if values(line, "-c") else ""
@@ -99,13 +105,13 @@ def parse(words: list[str]) -> list[Argument]:
     return line
 
 
-def _expand_response_files(words: list[str], depth: int = 0) -> list[str]:
+def expand_response_files(words: list[str], depth: int = 0) -> list[str]:
     expanded = []
     for word in words:
         if word.startswith("@") and os.path.isfile(word[1:]) and depth < _MAX_RESPONSE_FILE_DEPTH:
             try:
                 with open(word[1:], encoding="utf-8", errors="surrogateescape") as file:
-                    expanded += _expand_response_files(split_response_file(file.read()), depth + 1)
+                    expanded += expand_response_files(split_response_file(file.read()), depth + 1)
             except OSError:  # the compiler will say so itself
                 expanded.append(word)
         else:

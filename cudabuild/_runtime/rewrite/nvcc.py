@@ -89,6 +89,10 @@ def rewrite(
         line = retarget(line, settings, changes)
     if settings.narrow:
         line = gencode.narrow(line, settings.narrow, changes)
+    if settings.debug_info:
+        from .debug_info import for_nvcc
+
+        line = for_nvcc(line, settings.debug_info, changes)
     is_link = not names & (_MAKES_OBJECT | _OTHER_PHASES)
     if is_link or "device-link" in names:
         line, environ = _rank_view_libraries_last(line, view.folder, environ)
