@@ -1,4 +1,4 @@
-"""Build CUDA extensions from the loaded modules. The interface is the command line."""
+"""Build CUDA extensions from the loaded modules."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import gc
 from collections.abc import Sequence
 
 __version__ = "0.2.0"
-__all__ = ["__version__", "main"]
+__all__ = ["__version__", "activate", "main"]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,3 +18,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.enable()
 
     return run(argv)
+
+
+def activate(**settings: object) -> None:
+    """Give this process what `cudabuild python` would, before or after `import torch`.
+
+    Takes the settings by name, as in `activate(arch="90", lineinfo=True)`, and `quiet` and
+    `verbose`. Raises TypeError for an unknown name, and RuntimeError where the command would stop.
+    """
+    from ._cli import activate
+
+    activate.activate(settings)

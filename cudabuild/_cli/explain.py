@@ -33,6 +33,10 @@ def _explain_last_build(call: Call) -> list[Finding]:
     if not builds:
         raise UserError("no build has been recorded yet", "name a log: cudabuild explain LOG")
     record = read_record(builds[-1])
+    if folder := record.get("just_in_time"):
+        call.console.say(
+            f"the last build was just in time, in {folder}; its log is {builds[-1]}/log"
+        )
     stopped_by = [
         Finding(found["code"], ERROR, found["message"], Fix.advice(found["fix"]))  # as printed
         for found in record.get("findings", [])

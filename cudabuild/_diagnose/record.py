@@ -12,11 +12,23 @@ from pathlib import Path
 from .._core.files import Table
 from .._core.log import DebugLog
 from .._core.masking import Masker
+from .._core.own_files import PACKAGE_FOLDER, cudabuild_command
 from .._core.storage import Storage, read_json, try_write_json
 from .._core.streams import write_all
 
 _log = logging.getLogger(__name__)
 _BUILDS_KEPT = 50
+_RECORDER = (
+    "import sys; sys.path[0:0] = [sys.argv.pop(1)]; "
+    "from cudabuild._cli.jit_record import main; sys.exit(main(sys.argv[1:]))"
+)
+
+
+def jit_recorder(storage: Storage, python: Path | None) -> list[str]:
+    """Give the command with which ninja's shim records a build that has no parent."""
+    places = [f"--state-dir={storage.state}", f"--cache-dir={storage.cache}"]
+    start = [*cudabuild_command()[:-1], "-c", _RECORDER, str(PACKAGE_FOLDER.parent)]
+    return [*start, *places, *([f"--python={python}"] if python else [])]
 
 
 def build_folders(storage: Storage) -> list[Path]:
@@ -73,6 +85,10 @@ class BuildRecord:
             except OSError as error:
                 self._is_cut_short = True
                 _log.warning("the log %s ends early: %s", self.log, error.strerror)
+
+    @property
+    def is_whole(self) -> bool:
+        return self._descriptor is not None and not self._is_cut_short
 
     @property
     def size(self) -> int:
