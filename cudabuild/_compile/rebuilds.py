@@ -13,7 +13,7 @@ from .._core.console import Console
 from .._core.errors import UserError
 from .._core.process import Environ
 from .._runtime.execute import build_folder, choices, cmake_folder
-from .._runtime.execute.ledger import VISITED, Ledgers
+from .._runtime.execute.ledger import VISITED, Entry, Ledgers
 from .._runtime.protocol import ShimSettings
 from .._runtime.rewrite.inputs import read_settings, read_view
 from .._runtime.rewrite.remembered import VIEW_VARIABLE
@@ -115,12 +115,24 @@ def _leave(
         return []
 
 
+def read_ledgers(view: Path, session: Path) -> list[Entry]:
+    """Give what is known of the files in the folders where a session's commands have built."""
+    folders = _visited(str(session))
+    try:
+        return Ledgers(read_view(str(view)).stores).read_below(folders) if folders else []
+    except (OSError, ValueError) as error:
+        _log.debug("cannot read the ledgers: %s", error)
+        return []
+
+
+def name_files(paths: Sequence[str], cwd: Path) -> str:
+    names = ", ".join(os.path.relpath(path, cwd) for path in paths[:_FILES_NAMED])
+    return f"{names} and {len(paths) - _FILES_NAMED} more" if paths[_FILES_NAMED:] else names
+
+
 def _warn_of(passed_over: list[str], cwd: Path) -> None:
-    names = ", ".join(os.path.relpath(path, cwd) for path in passed_over[:_FILES_NAMED])
-    if len(passed_over) > _FILES_NAMED:
-        names += f" and {len(passed_over) - _FILES_NAMED} more"
     _log.warning(
         "not rebuilt after all, so still as before the change: %s."
         " If this command should have made that, clean and build again",
-        names,
+        name_files(passed_over, cwd),
     )

@@ -51,7 +51,8 @@ def find_stale_packages(build: Build) -> Outcome:
         is_bad_download = name in build.downloaded and name in build.must_compile
         if _is_wheel_just_taken(build, present[name]):
             continue
-        if is_bad_download or checks.is_for_other_torch(present[name], surroundings):
+        is_stale = is_bad_download or _has_other_debug_info(build, present[name])
+        if is_stale or checks.is_for_other_torch(present[name], surroundings):
             source = surroundings.reinstaller.source_words(present[name])
             facts = build.plan.command_facts
             if step := build.call.frontend.rebuild_command(present[name], source, facts):
@@ -59,6 +60,18 @@ def find_stale_packages(build: Build) -> Outcome:
                 variables = present[name].stamp.get("variables", {})
                 build.call = build.call._replace(environ={**variables, **build.call.environ})
     return Replan(Reason.STALE_PACKAGES) if build.rebuilds else Done()
+
+
+def _has_other_debug_info(build: Build, package: Distribution) -> bool:
+    """Only for what the command names: debugging a package must not rebuild all that it needs."""
+    request, stamp = build.call.request, package.stamp
+    if not stamp or package.name in build.built:
+        return False
+    is_named = package.name in [item.name for item in request.wanted] or any(
+        package.source_folder == item.folder.resolve() for item in request.wanted if item.folder
+    )
+    is_of_project = bool(request.project_folder and package.source_folder)
+    return (is_named or is_of_project) and stamp.get("debug_info", "") != build.plan.shim.debug_info
 
 
 def _is_wheel_just_taken(build: Build, package: Distribution) -> bool:
@@ -76,7 +89,12 @@ def _is_fresh(build: Build, package: Distribution) -> bool:
 def rebuild_stale_packages(build: Build) -> Outcome:
     session = build.session
     for name, step in (build.rebuilds or {}).items():
-        build.call.console.say(f"rebuilding {name}: it does not fit the installed torch")
+        package, asked = build.installed_now().get(name), build.plan.shim.debug_info
+        cause = "it does not fit the installed torch"
+        if package and _has_other_debug_info(build, package):
+            had = package.stamp.get("debug_info")
+            cause = f"it was built with --{had}" if had else f"it was built without --{asked}"
+        build.call.console.say(f"rebuilding {name}: {cause}")
         session.use(build.plan, must_compile=build.must_compile)
         build.log_start = session.record.size
         status = session.run_step(step)
@@ -103,7 +121,9 @@ def verify(build: Build) -> Outcome:
     python = survey.toolchain.python
     found: list[Finding] = []
     if build.call.request.activity is Activity.SETUP_SCRIPT and settings.verify:
-        found += verification.check_setup_script(build.plan, build.command_started_ns)
+        found += verification.check_setup_script(
+            build.plan, build.command_started_ns, build.note_verified
+        )
     elif python and (sites := build.call.frontend.other_sites(python)):
         found += _verify_other_sites(build, sites)
     elif build.supply or build.built:
@@ -155,7 +175,9 @@ def _check_packages(build: Build, surroundings: Surroundings, scope: _Scope) -> 
     if not build.call.settings.verify:
         return found
     for name in sorted(ours - stale.keys()):
-        of_package = verification.check_built(build.built[name], build.plan, surroundings)
+        of_package = verification.check_built(
+            build.built[name], build.plan, surroundings, build.note_verified
+        )
         found += of_package if name in build.downloaded else map(_for_fresh_build, of_package)
     for name in sorted(scope.asked_for - ours):
         found += checks.check_prebuilt_parts(present[name], surroundings)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .._core.finding import Finding
 from .._frontends.protocol import Action, Step
+from .._host.elf import SharedLibrary
 from .._host.installed import Distribution, list_distributions
 from .._package.hook_service import Package
 from .._package.subjects import Subject
 from .plan import Plan, make_plan
+from .products import Contents
 from .session import Session
 from .survey import Call, Survey, survey_and_check
 
@@ -42,6 +45,7 @@ class Build:
         self.asked_for: set[str] | None = None
         self.supply: LibrarySupply | None = None
         self.rebuilds: dict[str, Step] | None = None
+        self.verified: dict[str, Contents | None] = {}  # None for a package with no binary
         self.job_lines: list[str] = []
 
     @property
@@ -55,6 +59,9 @@ class Build:
     def replan(self) -> None:
         survey = survey_and_check(self.call, self.discovered, Action.TORCH in self.done)
         self.call, self.plan = survey.call, make_plan(survey, self.done)
+
+    def note_verified(self, name: str, libraries: Sequence[SharedLibrary]) -> None:
+        self.verified[name] = Contents.of(libraries)
 
     def note_wheels(self) -> None:
         """Take over what the hook has seen built, before the session goes on to another plan."""

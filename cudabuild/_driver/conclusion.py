@@ -12,8 +12,8 @@ from .._core.finding import ERROR, Finding, apply_ignores, errors
 from .._core.storage import try_write_json
 from .._core.versions import format_size, parse_size
 from .._frontends.request import Activity
-from .._runtime.rewrite.changes import REPAIRS, summarise
-from . import caches, report
+from .._runtime.rewrite.changes import ALWAYS_SAID, summarise
+from . import caches, products, report
 from .build import Build
 
 _log = logging.getLogger(__name__)
@@ -22,13 +22,23 @@ _EXPLAINED_BELOW = "explained-below.json"
 
 def conclude(build: Build, status: int, seconds: float) -> None:
     call, tally = build.call, build.session.compiles.tally
-    _summarise(build, seconds)
     if build.session.hook.met or build.built:
         caches.prune_wheels(call.storage, parse_size(call.settings.cache_size) // 2)
     found = check_compiles(tally, build.survey.cluster, call.settings.partition, call.environ)
     build.findings += apply_ignores(found, call.settings.ignore)
-    if status and not errors(build.findings):
-        build.findings += _explain(build)
+    causes = _explain(build) if status and not errors(build.findings) else None
+    build.findings += causes or []
+    left_out = build.session.dumps.drop() if causes and build.session.record.is_whole else 0
+    build.session.dumps.release()
+    _summarise(build, seconds)
+    for line in products.describe_compile_commands(build):
+        call.console.say(line)
+    for line in products.describe_products(build) if status == 0 else ():
+        call.console.say(line)
+    if causes is not None:
+        whole = f", with {left_out} lines that are left out here," if left_out else ""
+        log = build.session.record.log
+        call.console.say(f"the build failed; its log{whole} is {log}", urgent=True)
     call.console.report(build.findings)
     outer = call.for_nested.session
     if status and errors(build.findings) and os.path.isdir(outer):
@@ -41,9 +51,9 @@ def _summarise(build: Build, seconds: float) -> None:
     """Say what was changed and compiled."""
     compiles, console = build.session.compiles, build.call.console
     tally, admission = compiles.tally, compiles.admission
-    for line in summarise(change for change in tally.changes if change.kind in REPAIRS):
+    for line in summarise(change for change in tally.changes if change.kind in ALWAYS_SAID):
         console.say(line)
-    others = [change for change in tally.changes if change.kind not in REPAIRS]
+    others = [change for change in tally.changes if change.kind not in ALWAYS_SAID]
     for line in summarise(others):
         console.detail(line)
     said = []
@@ -61,15 +71,16 @@ def _summarise(build: Build, seconds: float) -> None:
         console.say("; ".join(said))
 
 
-def _explain(build: Build) -> list[Finding]:
+def _explain(build: Build) -> list[Finding] | None:
+    """Give the cause that the log shows, if any; None if the log is not ours to explain."""
     call, log_file = build.call, build.session.record.log
     if call.request.activity is Activity.ENVIRONMENT:
-        return []  # the cudabuild that ran its pip has spoken
+        return None  # the cudabuild that ran its pip has spoken
     if (
         call.request.activity is Activity.NATIVE
         and (build.session.folder / _EXPLAINED_BELOW).exists()
     ):
-        return []  # by the one that knew the Python and the package
+        return None  # by the one that knew the Python and the package
     from .verification import diagnoser_of
 
     diagnoser = diagnoser_of(build.survey)
@@ -83,8 +94,7 @@ def _explain(build: Build) -> list[Finding]:
             cause = cause if better.code == "unknown" else better
     except OSError as error:
         _log.debug("the failure cannot be explained: %s", error)
-        return []
-    call.console.say(f"the build failed; its log is {log_file}", urgent=True)
+        return None
     return [cause] if cause.severity == ERROR else []
 
 
@@ -97,6 +107,7 @@ def save_record(build: Build, status: int | None, seconds: float) -> None:
             "cwd": str(call.cwd),
             "status": status,
             **report.as_json(build.plan),
+            "debug_info": build.plan.shim.debug_info,
             "levers": report.levers(build.plan),
             "changes": compiles.tally.counts_of_changes(),
             "messages": call.console.said,

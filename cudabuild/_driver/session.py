@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from pathlib import Path
 
 from .._batch.allocation import temporary_folder
+from .._compile.debugging import for_ordinary_package
 from .._compile.service import CompileOptions, CompileService
 from .._core import supervise
 from .._core.files import Table
@@ -21,6 +22,7 @@ from .._core.finding import Finding
 from .._core.own_files import helper_command
 from .._core.process import Environ
 from .._diagnose.record import BuildRecord
+from .._frontends.dumps import Dumps
 from .._frontends.installer_cache import CacheView
 from .._frontends.isolation import Isolation
 from .._frontends.protocol import Action, Step
@@ -68,6 +70,9 @@ class Session:
         self.log_start = 0  # where the last attempt at a step begins
         self.record = BuildRecord(call.storage, call.console.masker, call.debug_log)
         self._console = call.console
+        is_brief = call.request.builds_for_python and not call.console.verbose
+        screens = [stream for stream in (1, 2) if is_brief and os.isatty(stream) and os.isatty(2)]
+        self.dumps = Dumps(call.console.forward, screens)
         self._cancel = threading.Event()
         self._cleanup = contextlib.ExitStack()
         self._shared: Path | None = None  # where an installer builds, when other nodes must read it
@@ -89,6 +94,8 @@ class Session:
 
     def close(self) -> None:
         with self._cleanup:  # after the compiles, which use its folders
+            with contextlib.suppress(OSError):  # the terminal has gone
+                self.dumps.release()
             self.compiles.close()
             self._close_cache_view()
 
@@ -139,7 +146,7 @@ class Session:
             classifier=Classifier(survey.finder, call.storage),
             gate=_Gate(survey),
             installer=survey.installer,
-            environment=plan.environment(),
+            environment=plan.environment(for_ordinary_package(plan.shim)),
             cache_folder=call.storage.cache,
             folder=Path(tempfile.mkdtemp(dir=self._shared or self.folder)),
             console=call.console,
@@ -213,7 +220,7 @@ class Session:
     def environment(self) -> dict[str, str]:
         shim, inputs = self._shim, self.plan.inputs
         if inputs.request.activity is Activity.PACKAGES:
-            shim = shim.replace(interpreter_cflags=[])  # an ordinary package keeps its -g
+            shim = for_ordinary_package(shim).replace(interpreter_cflags=[])  # it keeps its -g
         env = self.plan.environment(shim)
         if self.compiles.has_workers and "CMAKE_BUILD_PARALLEL_LEVEL" not in inputs.environ:
             env["CMAKE_BUILD_PARALLEL_LEVEL"] = str(self._shim.jobs)
@@ -233,7 +240,7 @@ class Session:
         frontend, hook = self.plan.survey.call.frontend, self.hook
         holds_errors = frontend.error_start is not None
         while True:  # each round takes another package out of isolation
-            output = HeldErrors(frontend.error_start, self._console.forward)
+            output = HeldErrors(frontend.error_start, self.dumps.write)
             words = frontend.with_isolation(argv, hook.isolation, self.folder)
             self.log_start = self.record.size
             try:
@@ -243,10 +250,16 @@ class Session:
                 isolation = self._next_isolation(os.fsdecode(output.held)) if status else None
             except BaseException:
                 output.release()
+                self.dumps.finish()
                 raise
             if isolation is None or isolation == hook.isolation:
                 output.release()
+                self.dumps.finish()
+                if status == 0:
+                    self.dumps.release()
                 return status
+            self.dumps.finish()
+            self.dumps.drop()  # the next attempt makes them void
             names = ", ".join(sorted(isolation.off_for - hook.isolation.off_for))
             if names or isolation.is_off:
                 self._console.say(

@@ -67,13 +67,15 @@ def library_supply(survey: Survey) -> LibrarySupply:
     )
 
 
-def check_built(built: Package, plan: Plan, surroundings: Surroundings) -> list[Finding]:
+def check_built(
+    built: Package, plan: Plan, surroundings: Surroundings, note: checks.NoteLibraries | None = None
+) -> list[Finding]:
     """`built.wheel` may be gone by now, but its name still says what was built."""
     assert built.wheel is not None
     request, variables = plan.inputs.request, {**plan.inputs.environ, **built.spec.variables}
     has_cuda = built.source.has_cuda and "cuda" in built.subject.needs
     facts = checks.BuildFacts(
-        variables, has_cuda, built.expected, built.source.declares_cuda_extension
+        variables, has_cuda, built.expected, built.source.declares_cuda_extension, note
     )
     if request.makes_wheels:
         wheels = [folder / built.wheel.name for folder in request.wheel_folders]
@@ -86,7 +88,7 @@ def check_built(built: Package, plan: Plan, surroundings: Surroundings) -> list[
     return list(checks.check_installed(package, surroundings, facts))
 
 
-def check_setup_script(plan: Plan, started_ns: int) -> list[Finding]:
+def check_setup_script(plan: Plan, started_ns: int, note: checks.NoteLibraries) -> list[Finding]:
     """Check the libraries that `setup.py install`, `develop` or `build_ext` has just linked."""
     subject = plan.survey.subjects[0]
     if subject.source is None or not subject.is_ours:
@@ -99,6 +101,7 @@ def check_setup_script(plan: Plan, started_ns: int) -> list[Finding]:
         plan.environment(),
         subject.source.has_cuda and "cuda" in subject.needs,
         declares_cuda_extension=subject.source.declares_cuda_extension,
+        note=note,
     )
     surroundings = surroundings_of(plan.survey)
     return list(checks.check_tree(subject.name, files, subject.recipe, facts, surroundings))

@@ -162,6 +162,10 @@ class SharedLibrary:
     def is_python_extension(self) -> bool:
         return any(name.startswith(("PyInit_", "PyModExport_")) for name in self._definitions)
 
+    @property
+    def has_debug_info(self) -> bool:
+        return not self._extents.keys().isdisjoint((".debug_info", ".zdebug_info"))
+
     def gpu_code(self) -> set[str]:
         """Give the GPU code that it holds: sm_80, compute_90 and so on."""
         extents = [self._extents[name] for name in fatbin.SECTIONS if name in self._extents]

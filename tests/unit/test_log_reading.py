@@ -28,7 +28,7 @@ def test_noise_does_not_explain_a_compilers_error(shell):
         "later\nRuntimeError: Error compiling objects\n"
     )
     found = cause(shell, log)
-    assert "the cause is unknown" in found["message"] and found["message"].endswith(
+    assert "a.cu does not compile" in found["message"] and found["message"].endswith(
         'expected a ";"'
     )
 

@@ -16,6 +16,9 @@ from .scan import REAL_ERROR, Hit, Scan
 
 _LONGEST_SHOWN = 400
 _MOST_FINDINGS = 3
+_PLACE = re.compile(r"(?P<file>[^:()]+\.\w+)[:(](?P<line>\d+)(\)|:\d+)?: (fatal )?error")
+# Headers of others, and sources that an installer or nvcc has put in a temporary folder.
+_NOT_THE_PROJECTS = re.compile(r"^/.*/include/|-packages/|/pip-\w+-|/(sdists|git)-v\d|tmpxft_")
 
 
 class Diagnoser(NamedTuple):
@@ -31,7 +34,7 @@ class Diagnoser(NamedTuple):
         hits = scan.ranked()[:_MOST_FINDINGS]
         first_error = scan.first_error[1] if scan.first_error else ""
         if not hits or _is_mere_noise(hits[0], first_error):
-            return [_unknown_cause(first_error or scan.last_echo)]
+            return [_unknown_cause(first_error or scan.last_echo, scan.around_first_error)]
         is_behind = self.is_behind_cudabuild or scan.cudabuild_spoke
         return [
             self._finding(hit, WARNING if index else ERROR, is_behind)
@@ -80,10 +83,15 @@ def _is_mere_noise(hit: Hit, first_error: str) -> bool:
     return hit.signature.weak and is_compile_error and first_error != hit.line
 
 
-def _unknown_cause(line: str) -> Finding:
+def _unknown_cause(line: str, code: Sequence[str]) -> Finding:
     if not line:
         fix = Fix.advice("check that it is the right log")
         return Finding("unknown", WARNING, "no error was found in the log", fix)
-    message = f"the cause is unknown\n  first error: {line[:_LONGEST_SHOWN]}"
-    fix = Fix.advice("read the log from that line on; `cudabuild doctor --probe` tests the tools")
-    return Finding("unknown", ERROR, message, fix)
+    cause, advice = "the cause is unknown", "read the log from that line on;"
+    place = _PLACE.match(line)
+    if place and not _NOT_THE_PROJECTS.search(place["file"]):
+        cause = f"{Path(place['file']).name} does not compile"
+        advice = f"mend line {place['line']} of {place['file']}; if it builds elsewhere,"
+    shown = "\n  ".join(text[:_LONGEST_SHOWN] for text in [line, *code])
+    fix = Fix.advice(f"{advice} `cudabuild doctor --probe` tests the tools")
+    return Finding("unknown", ERROR, f"{cause}\n  first error: {shown}", fix)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from . import reader
@@ -22,6 +23,8 @@ _ECHO = re.compile(
 )
 _ERROR_WORDS = ("error", "fatal", "undefined reference", "segmentation", "***", "not found")
 _LINES_PER_WORD = 2000  # in one block
+_NEARBY = 8000  # characters
+_LINES_OF_CODE = 6
 
 
 class Hit(NamedTuple):
@@ -35,6 +38,7 @@ class Scan:
     def __init__(self, known: list[Signature]) -> None:
         self.hits: dict[int, Hit] = {}
         self.first_error: tuple[tuple[int, int], str] | None = None
+        self.around_first_error: list[str] = []  # the code that it is about
         self.last_echo = ""
         self.cudabuild_spoke = False
         self._known = known
@@ -72,6 +76,7 @@ class Scan:
         for start, line in candidates(_ERROR_WORDS) if self.first_error is None else []:
             if REAL_ERROR.search(line) and not _ECHO.search(line):
                 self.first_error = (number, start), line
+                self.around_first_error = _code_at(text, start)
                 break
             self.last_echo = line if REAL_ERROR.search(line) else self.last_echo
 
@@ -93,6 +98,22 @@ class Scan:
         for hit in by_place.values():
             by_code.setdefault(hit.signature.code, hit)
         return list(by_code.values())
+
+
+def _code_at(text: str, start: int) -> list[str]:
+    """Give the lines that a compiler indents below an error, or Python's last frame above it."""
+    line, *after = text[start : start + _NEARBY].split("\n")
+    margin = " " * (len(line) - len(line.lstrip(" ")))
+
+    def indented(lines: Iterable[str]) -> list[str]:
+        below = takewhile(lambda other: other.startswith(f"{margin} ") and other.strip(), lines)
+        return [other[len(margin) :].rstrip() for other in islice(below, _LINES_OF_CODE)]
+
+    if not re.match(r"\s*[\w.]*(Error|Exception): ", line):
+        return indented(after)
+    above = indented(reversed(text[max(0, start - _NEARBY) : start].split("\n")[:-1]))
+    frame = next((n for n, other in enumerate(above) if other.startswith('  File "')), None)
+    return [] if frame is None else above[frame::-1]
 
 
 def _all_lines(text: str) -> list[tuple[int, str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -33,6 +33,9 @@ _LARGEST_WHEEL = 32 << 30
 _EXTENSION_NAME = re.compile(r"\.(cpython-[\w-]+|abi3)\.so$")
 _BUILD_IT_AGAIN = Fix.advice("build it again, with cudabuild in front of the command")
 
+# Is told a package's name and the libraries that were checked, while those are there to be read.
+NoteLibraries = Callable[[str, Sequence[SharedLibrary]], None]
+
 
 @dataclass(frozen=True)
 class BuildFacts:
@@ -42,6 +45,7 @@ class BuildFacts:
     has_cuda_sources: bool = False
     expected: Sequence[Table] = field(default_factory=tuple)  # as `expect` in a recipe
     declares_cuda_extension: bool = False  # else its sources may be for a just-in-time build
+    note: NoteLibraries | None = None
 
 
 def check_installed(
@@ -90,6 +94,8 @@ def _check_compiled(
     rebuild: Fix,
 ) -> Iterator[Finding]:
     """Check that what was asked for is there, with code for the GPUs."""
+    if build.note:
+        build.note(name, libraries)
     codes = {library.path.name: library.gpu_code() for library in libraries}
     chosen = surroundings.toolchain.architectures
     if chosen.known:
