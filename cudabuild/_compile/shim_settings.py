@@ -22,6 +22,8 @@ def cache_roots(
         roots["src"] = real_source if real_cwd.startswith(real_source + "/") else real_cwd
     if python and python.is_venv:
         roots["env"] = str(python.prefix)
+    if python:
+        roots["python"] = str(python.include)
     if torch:
         roots["site"] = str(torch.folder.parent)
     return {name: folder for name, folder in roots.items() if folder != "/"}
