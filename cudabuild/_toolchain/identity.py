@@ -34,7 +34,7 @@ class ToolchainIdentity(NamedTuple):
 
         Nodes of several CPUs may share a home, and have their compilers at the same paths.
         """
-        return (MACHINE, *self.compilers, *self.components)
+        return (*self.compilers, *self.components, MACHINE)  # the rewriter reads these by place
 
     @property
     def compilers_and_archs(self) -> str:
