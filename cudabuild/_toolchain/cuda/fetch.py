@@ -25,7 +25,15 @@ def fetched_toolkit_folder(torch: Torch | None, state: Path) -> Path | None:
     """Give where the wheels for this torch are kept; None if there are none to be had."""
     if torch is None or not can_fetch_toolkit(torch):
         return None
-    unnamed = state / "toolkits" / format_version(torch.cuda)  # as release 0.1.0 kept them
+    return _folder_for(torch.cuda, state)
+
+
+def is_fetched(cuda: Version, state: Path) -> bool:
+    return _folder_for(cuda, state).is_dir()
+
+
+def _folder_for(cuda: Version, state: Path) -> Path:
+    unnamed = state / "toolkits" / format_version(cuda)  # as release 0.1.0 kept them
     if any(map(is_for_this_cpu, unnamed.glob("nvidia/cu*/bin/nvcc"))):
         return unnamed
     return unnamed.with_name(f"{unnamed.name}-{MACHINE}")
