@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from .._compile.debugging import for_ordinary_package
 from .._compile.tally import Tally
 from .._core.console import Console
 from .._core.errors import UserError
@@ -297,6 +298,10 @@ class HookService:
         shim = repairs.for_subject(self.inputs.shim, package.subject, self.inputs.view.toolchain)
         roots = {**shim.roots, "src": str(package.source.folder), "tools": str(package.overlay)}
         shim = shim.replace(package=package.subject.name, roots=roots)
+        if not package.subject.is_ours:
+            shim = for_ordinary_package(shim)
+        elif is_unpacked_by_installer(package.source.folder):
+            shim = shim.replace(compile_commands=False)
         if not editable:  # no path lies below os.devnull, so none is made relative to it
             site = self.inputs.wheel_site or os.devnull
             shim = shim.replace(wheel_site=site)

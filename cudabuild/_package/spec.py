@@ -92,7 +92,8 @@ class BuildSpec(NamedTuple):
         return digest(facts) if self.source else None
 
     def to_stamp(self) -> Table:
-        return {"format": 1, **self.toolchain.to_stamp(self.uses_torch), "variables": self.switches}
+        stamp = {"format": 1, **self.toolchain.to_stamp(self.uses_torch)}
+        return {**stamp, "variables": self.switches, "debug_info": self.rewriting["debug_info"]}
 
     def to_json(self) -> Table:
         """Give it for the record, with only a digest of the environment, which may hold secrets."""
@@ -137,6 +138,7 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
         },
         rewriting={
             "std": inputs.shim.std,
+            "debug_info": inputs.shim.debug_info,
             "narrow": inputs.shim.narrow,
             "repairs": [os.path.basename(inputs.shim.repairs), inputs.shim.targets],
             "named_gpus": inputs.shim.named_gpus,
@@ -174,6 +176,8 @@ def package_variables(
         found |= archs.variables(recipe, toolchain, inputs.settings.narrow_archs)
     if recipe and recipe.prebuilt:
         objection = why_no_download(recipe, torch, inputs.request.is_offline)
+        if inputs.shim.debug_info:
+            objection = f"it is not built with --{inputs.shim.debug_info}"
         if must_compile or objection:
             reason = f"no prebuilt wheel: {'its download failed' if must_compile else objection}"
             found[recipe.prebuilt["force"]] = Variable("TRUE", reason)
