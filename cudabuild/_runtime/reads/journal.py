@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
 VARIABLE = "CUDABUILD_READS"  # names the journal; set only while a wheel is built for the cache
+VARIABLES_VARIABLE = "CUDABUILD_READS_VARIABLES"  # the same, for any other wheel
 SOURCE_VARIABLE = "CUDABUILD_READS_SOURCE"  # names the folder of that wheel's source
 
 # The kinds of entry. Each has a list of strings.
@@ -24,6 +25,11 @@ MISSED = "missed"  # the names of headers that it did not find
 MADE = "made"  # files and folders that the build made itself
 MODULES = "modules"  # top-level ones that were looked for
 PACKAGES = "packages"  # distributions that were asked for by name
+PROGRAMS = "programs"  # that were looked for: each a name, a NUL, and the PATH that was searched
+LIBRARIES = "libraries"  # names that the loader was asked for
+OWN_VARIABLES = "own variables"  # for which the package's own code asked
+VARIABLES = "variables"  # for which other code asked
+ALL_VARIABLES = "all variables"  # who may have read any
 CPU = "cpu"  # what looked at this machine's processor
 UNSEEN = "unseen"  # why the journal cannot be whole
 
@@ -43,6 +49,17 @@ def note(path: str, kind: str, values: Iterable[str]) -> None:
     if not is_written:
         with contextlib.suppress(OSError):  # another process has removed it
             os.unlink(path)
+
+
+def note_lookup(path: str, name: str, folders: Iterable[str]) -> None:
+    note(path, PROGRAMS, [f"{name}\0{':'.join(folders)}"])
+
+
+def note_if_script(path: str, program: str) -> None:
+    """A script, unlike the tools that we know, may ask for any variable."""
+    with contextlib.suppress(OSError), open(program, "rb") as file:  # no script is unreadable
+        if file.read(2) == b"#!":
+            note(path, ALL_VARIABLES, [program])
 
 
 def read(path: str) -> dict[str, set[str]]:
