@@ -15,11 +15,13 @@ from typing import NamedTuple
 from .._core.config import Config
 from .._core.fix import Fix
 from .._core.origin import Origin, Source
-from .._core.process import Environ, which
+from .._core.process import Environ, path_entries, which
 from .._core.versions import Version, format_version
 from .._frontends.conda import CondaInstall, conda_create, conda_install
 from .._frontends.installer import Installer
 from .._host import compilers
+from .._host.module_parents import loaded_through
+from .._host.modules import after_changes
 from .._host.system import MACHINE
 from .._toolchain.cuda.compatibility import torch_index
 from .._toolchain.hints import Hints
@@ -63,7 +65,8 @@ class Fixes(NamedTuple):
         specs = [kind.package]
         if cuda and cuda.version and name != "cuda" and not kind.host:
             specs.append(f"cuda-version={format_version(cuda.version[:2])}")
-        fix = self.load_component(name) or (kind.package and self._component_by_conda(kind, specs))
+        fix = self.load_component(name) or self.advisor.if_unanswered(name)
+        fix = fix or (self._component_by_conda(kind, specs) if kind.package else None)
         return fix or _name_its_folder(kind.title, name)
 
     def get_cuda(self, wanted: Version, accept: Accept | None = None) -> Fix:
@@ -71,9 +74,23 @@ class Fixes(NamedTuple):
         kind, version = self.toolchain.kinds["cuda"], format_version(wanted)
         return (
             self.load_component("cuda", accept or (lambda v: v[:1] == wanted[:1]), wanted)
+            or self.advisor.if_unanswered("cuda")
             or self._component_by_conda(kind, [f"{kind.package}={version}"])
             or _name_its_folder(f"CUDA {version}", "cuda")
         )
+
+    def module_before_wheels(self, torch_cuda: Version) -> Fix | None:
+        """Load the site's toolkit: NVIDIA's wheels would be one more copy in every home.
+
+        Give None if none fits, or if the wheels have been asked for.
+        """
+        config = self.config
+        is_stated = "fetch_toolkit" in config.origins and config.settings.fetch_toolkit
+        if is_stated or {"no-toolkit", "all"} & set(config.settings.ignore):
+            return None
+        load = self.load_component("cuda", lambda v: v[:1] == torch_cuda[:1], torch_cuda)
+        note = "or add --fetch-toolkit, to have NVIDIA's compiler wheels fetched instead"
+        return load.with_note(note) if load and "fetch_toolkit" not in config.locks else load
 
     def get_cuda_from(self, least: Version, torch_cuda: Version) -> Fix:
         """Get a toolkit no older than `least`: torch's own version, if that is new enough."""
@@ -93,12 +110,29 @@ class Fixes(NamedTuple):
         fix = Fix.unset(*self._variables_that_name(present))
         module, cuda = present.origin.module, self.toolchain.cuda
         holds_toolkit = name != "cuda" and cuda is not None and cuda.origin.module == module
-        if module and module not in load.unloaded_modules and not holds_toolkit:
+        if module and not self._is_unloaded(module, load) and not holds_toolkit:
             fix = fix.then(Fix.module("unload", module))
         fix = fix.then(load)
         if present.rank is Rank.SETTING and present.origin.source is not Source.SEARCH:
             return _without_setting(fix, f"root.{name}", present.origin)
         return fix
+
+    def _is_unloaded(self, module: str | None, fix: Fix) -> bool:
+        """A module also goes with the one that loaded it."""
+        chain = [*loaded_through(module, self.hints.environ), module] if module else []
+        return any(name in fix.unloaded_modules for name in chain)
+
+    def load_file(self, path: str, variables: Sequence[str]) -> Fix | None:
+        """Load a module named like a header or library, if it puts that on these variables."""
+        stem = re.split("[/.]", path)[0].removeprefix("lib").lower()
+        for name in dict.fromkeys(filter(None, (stem, re.split(r"[\d_]", stem)[0]))):
+            if load := self.advisor.propose(name, None):
+                commands = [command.words for command in load.module_commands]
+                after = after_changes(commands, self.hints.environ) or {}
+                folders = [folder for v in variables for folder in path_entries(v, after)]
+                if any(os.path.exists(os.path.join(folder, path)) for folder in folders):
+                    return load
+        return None
 
     def _variables_that_name(self, component: Component) -> list[str]:
         """Give the user's own variables for a component: they outrank every module."""
@@ -141,13 +175,15 @@ class Fixes(NamedTuple):
             pinned = [
                 name
                 for name in _COMPILER_VARIABLES
-                if name in environ and self.hints.setter_of(name) not in load.unloaded_modules
+                if name in environ and not self._is_unloaded(self.hints.setter_of(name), load)
             ]
             fix, stated = Fix.unset(*pinned).then(load), self.config.origins.get("host_compiler")
             return _without_setting(fix, "host_compiler", stated) if stated else fix
         for gcc in compilers.other_gccs(environ):
             if fits(gcc.version):
                 return self._use_compiler(gcc.command[0], for_plain_nvcc)
+        if advice := self.advisor.if_unanswered("gcc"):
+            return advice
         limits = f">={least}" if newest is None else f">={least},<{newest + 1}"
         if conda := self._by_conda([f"gxx{limits}"]):
             return conda.fix.then(self._use_compiler(str(conda.prefix / "bin/g++"), for_plain_nvcc))
@@ -163,6 +199,8 @@ class Fixes(NamedTuple):
     def get_tool(self, tool: str, least: Version) -> Fix:
         """Get a build tool such as cmake, first on PATH."""
         fix, version = self.advisor.propose(tool, lambda v: v >= least), format_version(least)
+        if fix is None and (advice := self.advisor.if_unanswered(tool)):
+            return advice
         if fix is None and tool in _TOOLS_ON_THE_INDEX:
             fix = self._install_tool(tool, f"{tool}>={version}" if least else tool)
         if fix is None:

@@ -13,7 +13,7 @@ from .._core.finding import ERROR, WARNING, Finding, Severity
 from .._core.fix import Fix
 from .._core.settings import Settings
 from .._core.storage import Storage, file_stamp
-from .._core.versions import format_version, parse_version
+from .._core.versions import Version, format_version, parse_version
 from .._package.subjects import Subjects
 from .._toolchain.cuda.fetch import can_fetch_toolkit, will_fetch_toolkit
 from .._toolchain.layouts import version_in_file_name
@@ -40,12 +40,20 @@ def check_toolkit(
             fix = Fix.again(settings={"fetch_toolkit": True})
         message = f"no CUDA toolkit with nvcc was found, and {users} needs one"
         yield Finding("no-toolkit", ERROR, message, fix)
+    elif cuda is None and users and torch:
+        yield from check_module_before_wheels(torch.cuda, fixes)
     for recipe in subjects.recipes:
         least = parse_version(recipe.least_cuda)
         if cuda and cuda.version < least:
             present = format_version(cuda.version)
             message = f"{recipe.name} needs CUDA {recipe.least_cuda}, not {present}"
             yield Finding("cuda-too-old", ERROR, message, fixes.get_cuda_from(least, wanted))
+
+
+def check_module_before_wheels(torch_cuda: Version, fixes: Fixes) -> Iterator[Finding]:
+    if load := fixes.module_before_wheels(torch_cuda):
+        message = f"no CUDA toolkit is loaded, and this site has one for CUDA {torch_cuda[0]}"
+        yield Finding("no-toolkit", ERROR, message, load)
 
 
 def check_components(

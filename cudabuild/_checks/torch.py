@@ -14,9 +14,10 @@ from .._core.versions import Version, format_version, parse_version
 from .._frontends.protocol import TorchResolution
 from .._host.torch import Torch
 from .._package.subjects import Subjects
-from .._toolchain.cuda.fetch import FIRST_WITH_NVCC
+from .._toolchain.cuda.fetch import FIRST_WITH_NVCC, is_fetched
 from .._toolchain.model import Component, Toolchain
 from .fixes import Fixes
+from .libraries import check_module_before_wheels
 
 _FORCED_ABI = r"_GLIBCXX_USE_CXX11_ABI=([01])"
 _RUNTIME_PIN = r"(?:cuda-toolkit|nvidia-cuda-runtime[\w-]*)(?:\[.*?\])? *\(?== *([\d.]+)"
@@ -76,7 +77,8 @@ def _different_cudas(cuda: Component, torch: str, built_for: Version) -> str:
 
 
 def _load_same_major(cuda: Version, fixes: Fixes) -> Fix | None:
-    return fixes.load_component("cuda", lambda version: version[:1] == cuda[:1], cuda)
+    load = fixes.load_component("cuda", lambda version: version[:1] == cuda[:1], cuda)
+    return load or fixes.advisor.if_unanswered("cuda")
 
 
 def _check_abi(torch: Torch, environ: Environ) -> Iterator[Finding]:
@@ -119,6 +121,9 @@ def check_torch_to_come(
         needed = format_version(built_for)
         message = f"no CUDA toolkit was found, and torch {torch.version} needs {needed}"
         yield Finding("no-toolkit", ERROR, message, fixes.get_cuda(built_for))
+    elif built_for and cuda is None and compiles_for_it:
+        if not is_fetched(built_for, fixes.state_folder):
+            yield from check_module_before_wheels(built_for, fixes)
 
 
 def _torch_first(named: Wanted | None, fixes: Fixes) -> Fix:

@@ -9,6 +9,7 @@ from typing import NoReturn
 from .._core.errors import UserError, not_runnable
 from .._core.files import closest
 from .._core.finding import errors
+from .._core.fix_text import render
 from .._core.nesting import Outer, absolute_flags
 from .._core.own_files import cudabuild_command
 from .._core.process import become, which
@@ -22,17 +23,26 @@ from .._runtime.hook.handover import OUTER_VARIABLE
 from .parser import COMMANDS, Parsed
 
 
-def require_command(call: Call) -> None:
+def require_command(call: Call) -> Call:
+    """Give the call, with the module of its program loaded if that is what it takes."""
     if not call.frontend.argv:
         fix = "try `cudabuild pip install PACKAGE`, or see `cudabuild --help`"
         raise UserError("there is no command to run", fix)
     program = call.frontend.argv[0]
     is_there = which(program, call.environ) or os.path.exists(program)
-    if not is_there and program not in ("nvcc", "ninja"):  # the view brings these two
-        error = not_runnable(program, FileNotFoundError(errno.ENOENT, "there is no such program"))
-        if len(program) > 4 and (close := closest(program, COMMANDS)):
-            error.fix += f"; or did you mean {close}?"
-        raise error
+    if is_there or program in ("nvcc", "ninja"):  # the view brings these two
+        return call
+    from .._driver.lacking_modules import load_for_program
+
+    call, load = load_for_program(call)
+    if which(program, call.environ):
+        return call
+    error = not_runnable(program, FileNotFoundError(errno.ENOENT, "there is no such program"))
+    if load:
+        error.fix = str(render(load, call.console.invocation))
+    elif len(program) > 4 and (close := closest(program, COMMANDS)):
+        error.fix += f"; or did you mean {close}?"
+    raise error
 
 
 def main(call: Call, parsed: Parsed) -> int:
@@ -41,8 +51,7 @@ def main(call: Call, parsed: Parsed) -> int:
         _go_behind(launchers, command, call, parsed)
     if parsed.has("dry_run") and call.frontend.argv:
         return _dry_run(make_plan(survey_and_check(call)), parsed.options.format == "json")
-    require_command(call)
-    plan = make_plan(survey_and_check(call))
+    plan = make_plan(survey_and_check(require_command(call)))
     if plan.steps[0].action is Action.LAUNCH:
         call.console.report(plan.survey.findings)
         launch(plan)

@@ -20,7 +20,7 @@ from .._frontends.named_files import named_files
 from .._frontends.protocol import Action
 from .._host.torch import RocmTorch
 from .._package.install_lock import Turn, describe_request, take_turn
-from . import before_command, command, conclusion, hook_check
+from . import before_command, conclusion, hook_check, lacking_modules
 from .build import Build
 from .launch import launch
 from .nesting import make_nesting_folders
@@ -114,7 +114,7 @@ def _stages(build: Build) -> Iterator[Callable[[Build], Outcome]]:
     yield before_command.make_environment
     yield before_command.install_torch
     yield before_command.fetch_toolkit
-    yield command.run_command
+    yield lacking_modules.run_command
     yield hook_check.require_hook
     if build.call.request.builds_for_python or build.built:
         from . import after_command  # late: the command need not wait for all that this imports

@@ -16,6 +16,7 @@ class Reason(Enum):
     TORCH_SETTLED = "it is now known which torch the build is for"
     TOOLKIT_FETCHED = "there is now a toolkit"
     PACKAGE_DISCOVERED = "the installer met a package that needs more"
+    MODULES_LOADED = "a module has what the command lacked"
     DOWNLOAD_FAILED = "a package did not get its prebuilt wheel"
     TORCH_REPLACED = "the command replaced torch"
     STALE_PACKAGES = "packages have to be built again, with their own variables"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +32,7 @@ from .._frontends.protocol import CommandFacts, Frontend
 from .._frontends.request import Activity, NativeTool, Request
 from .._host import container, modules
 from .._host.machine import Machine, survey_machine
+from .._host.module_catalog import Catalog
 from .._host.python import TargetPython, interpreter_at, probe_python
 from .._host.torch import find_torch
 from .._package.recipes import Recipes
@@ -120,29 +121,47 @@ def survey_and_check(
 ) -> Survey:
     """`discovered`: the packages that the installer has met on the way."""
 
+    catalog = Catalog()
+
     def attempt(call: Call, tried: Sequence[str]) -> Survey:
-        return _with_findings(survey(call, discovered, tried), torch_is_settled)
+        return _with_findings(survey(call, discovered, tried, catalog), torch_is_settled)
 
     tried: list[str] = []
     found = attempt(call, tried)
     while call.settings.auto_modules and len(tried) < _MOST_MODULE_CHANGES:
-        commands, cause = _next_modules(found)
+        commands, is_mended = _next_modules(found)
         if not commands:
             break
         tried.append(commands[-1].words[-1])
-        environ: Environ | None = call.environ
-        for command in commands:
-            environ = environ and modules.change(command.words, environ)[0]
-        found = attempt(call._replace(environ=environ or call.environ), tried)
-        if environ and cause not in [finding[:3] for finding in found.findings]:
-            call.console.say(f"for this build: {render(Fix(tuple(commands)), Invocation())}")
+        changed = with_modules(call, commands)
+        found = attempt(changed or call, tried)
+        if changed and is_mended(found):
+            announce_modules(call, commands)
             call = found.call
-        elif environ:  # the user's own choice outranks it, or it does not hold what its name says
+        elif changed:  # the user's own choice outranks it, or it does not hold what its name says
             found = attempt(call, tried)
     return found
 
 
-def survey(call: Call, discovered: Sequence[Subject] = (), tried: Sequence[str] = ()) -> Survey:
+def with_modules(call: Call, commands: Sequence[ModuleCommand]) -> Call | None:
+    """Give None if one of the commands fails."""
+    environ = modules.after_changes([command.words for command in commands], call.environ)
+    if environ is None:
+        return None
+    call.console.masker.add_variables(environ)
+    return call._replace(environ=environ)
+
+
+def announce_modules(call: Call, commands: Sequence[ModuleCommand]) -> None:
+    call.console.say(f"for this build: {render(Fix(tuple(commands)), Invocation())}")
+
+
+def survey(
+    call: Call,
+    discovered: Sequence[Subject] = (),
+    tried: Sequence[str] = (),
+    catalog: Catalog | None = None,
+) -> Survey:
     """Find the facts and the toolchain, but run no checks. `tried`: modules not to propose."""
     environ, request, settings = call.environ, call.request, call.settings
     kinds = _load_kinds(call.config)
@@ -182,7 +201,8 @@ def survey(call: Call, discovered: Sequence[Subject] = (), tried: Sequence[str] 
     )
     # A training run may never compile, so it does not wait for the list of all modules.
     may_list = request.activity is not Activity.PROGRAM or settings.auto_modules
-    advisor = ModuleAdvisor(toolchain, environ, are_stale, tried, may_list)
+    catalog = (catalog or Catalog()) if may_list else None
+    advisor = ModuleAdvisor(toolchain, environ, are_stale, tried, catalog)
     installer = call.frontend.installer(CommandFacts(environ, python, torch))
     fixes = Fixes(
         toolchain, hints, advisor, installer, call.config, call.frontend.argv, call.storage.state
@@ -252,18 +272,24 @@ def _prepares_its_own_build(frontend: Frontend) -> bool:
     return isinstance(frontend, NativeCommand) and frontend.prepares_its_own_build
 
 
-def _next_modules(found: Survey) -> tuple[list[ModuleCommand], tuple[str, ...]]:
-    """Give module commands to try, and the code, severity and message of what they should mend.
+def _next_modules(found: Survey) -> tuple[list[ModuleCommand], Callable[[Survey], bool]]:
+    """Give module commands to try, and the test of whether they have helped.
 
     The toolkit comes first, since what else fits depends on it.
     """
-    torch, cuda = found.toolchain.torch, found.toolchain.cuda
+    torch = found.toolchain.torch
     wanted = torch.cuda if torch else ()
-    if cuda is None or cuda.rank > Rank.MODULE:
+    if not _has_loaded_toolkit(found):
         advisor = found.fixes.advisor
         if load := advisor.propose("cuda", lambda v: not wanted or v[:1] == wanted[:1], wanted):
-            return load.module_commands, ()
-    for finding in errors(found.findings):
-        if finding.fix.module_commands:
-            return finding.fix.module_commands, finding[:3]
-    return [], ()
+            return load.module_commands, _has_loaded_toolkit
+    fault = next((one for one in errors(found.findings) if one.fix.module_commands), None)
+    if fault is None:
+        return [], bool
+    cause = fault[:3]  # its code, severity and message
+    return fault.fix.module_commands, lambda after: all(f[:3] != cause for f in after.findings)
+
+
+def _has_loaded_toolkit(found: Survey) -> bool:
+    cuda = found.toolchain.cuda
+    return cuda is not None and cuda.rank <= Rank.MODULE

@@ -6,7 +6,7 @@ import ast
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,12 +36,12 @@ class ModuleSystem(NamedTuple):
     is_lmod: bool
     command: tuple[str, ...]
 
-    def run(self, words: Sequence[str], environ: Environ) -> Captured:
+    def run(
+        self, words: Sequence[str], environ: Environ, timeout: float = _LOAD_SECONDS
+    ) -> Captured:
         quiet = {"LMOD_PAGER": "none", "LMOD_COLORIZE": "no", "LMOD_REDIRECT": "no"}
         quiet |= {"MODULES_PAGER": "", "MODULES_COLOR": "never"}
-        return run_and_capture(
-            [*self.command, "python", *words], {**environ, **quiet}, _LOAD_SECONDS
-        )
+        return run_and_capture([*self.command, "python", *words], {**environ, **quiet}, timeout)
 
 
 def find_system(environ: Environ) -> ModuleSystem | None:
@@ -142,6 +142,17 @@ def change(words: Sequence[str], environ: Environ) -> tuple[dict[str, str] | Non
         _log.debug("cannot read what `module %s` printed: %r", " ".join(words), error)
         return None, said or script
     return (changed if succeeded and status == 0 else None), said
+
+
+def after_changes(commands: Iterable[Sequence[str]], environ: Environ) -> dict[str, str] | None:
+    """Give the environment after these module commands; None if one fails."""
+    current = dict(environ)
+    for words in commands:
+        changed, _ = change(words, current)
+        if changed is None:
+            return None
+        current = changed
+    return current
 
 
 def load_modules(names: Sequence[str], environ: Environ) -> dict[str, str]:
