@@ -8,6 +8,7 @@ import os
 from ..protocol import NinjaBuild, NinjaEdge, NinjaPlan, ShimSettings
 from ..rewrite.inputs import SETTINGS_VARIABLE
 from ..rewrite.programs import replace_process
+from . import just_in_time
 from .client import Parent
 from .process import EndWith, process_identity, run_and_capture
 
@@ -17,12 +18,14 @@ _TORCH_RULE = "\nrule compile\n"
 def run(
     argv: list[str], environ: dict[str, str], view: str, settings: ShimSettings, parent: Parent
 ) -> int:
-    """Become ninja. Returns an exit status only when it cannot be started."""
+    """Become ninja. Returns a status if it cannot be started, or was run just in time."""
     if not _is_torch_build(argv[1:]):
+        if just_in_time.is_for_program(argv, settings):
+            return just_in_time.run(argv, environ, settings)
         return replace_process(argv, environ)
     _mark_lock_as_live(parent)
     if not settings.session:
-        return replace_process(argv, environ)
+        return just_in_time.run(argv, environ, settings)
     with EndWith(settings.owner):
         edges = _list_edges(argv[0], environ, parent)
         build = NinjaBuild(
