@@ -13,7 +13,7 @@ import sys
 
 from .. import protocol
 from ..execute import client
-from ..reads import journal
+from ..reads import journal, variables
 from . import absent_gpu, pip_adapter
 
 TYPE_CHECKING = False
@@ -119,6 +119,7 @@ class _BackendProxy(type(sys)):  # type: ignore[misc]
                 del sys.modules[name]
             _apply_search_path(read_settings())
             sys.path[:0] = prepared.backend_path
+            variables.watch()
             if journal.VARIABLE in os.environ:
                 from ..reads.python import watch
 

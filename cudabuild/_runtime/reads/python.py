@@ -11,7 +11,7 @@ import sys
 import threading
 from functools import partial
 
-from . import journal
+from . import journal, variables
 from .programs import Launch
 
 TYPE_CHECKING = False
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 _FINDERS = ("importlib", "_frozen_importlib", "zipimport", "pkg_resources", "site")
 _ASK_FOR_OTHERS = ("os", "posixpath", "genericpath", "pathlib")
 _TELL_SIZE = ("stat", "getsize", "getmtime")
+# By module and function, the local variable that lists the folders. If a later release names it
+# otherwise, each file that it tests counts by itself.
+_SEARCH_PATH = {("shutil", "which"): "path", ("spawn", "find_executable"): "paths"}
 _STARTS_A_PROGRAM = ("os.system", "os.exec", "os.spawn", "os.posix_spawn")
 _EVENTS = {
     *"open os.listdir os.scandir os.mkdir os.rename import ctypes.dlopen socket.connect".split(),
@@ -46,6 +49,7 @@ class _Watcher:
         self._busy: set[int] = set()  # the threads that are in here, and must not note themselves
 
     def start(self) -> None:
+        variables.watch()
         sys.addaudithook(self._hear)
         sys.meta_path.insert(0, self)
         for name in ("stat", "access", "readlink"):
@@ -101,8 +105,7 @@ class _Watcher:
         if event == "open":
             self._note_open(first, flags=arguments[2])
         elif event in ("os.listdir", "os.scandir"):
-            caller = _module_of(sys._getframe(3))
-            if caller.partition(".")[0] not in _FINDERS and "importlib_metadata" not in caller:
+            if not _is_finder(sys._getframe(3)):
                 self._note_path(first, journal.FOLDERS)
         elif event == "os.mkdir" and not os.path.exists(first):
             self._note_path(first, journal.MADE)
@@ -113,6 +116,8 @@ class _Watcher:
             self._note_path(arguments[1], journal.FILES)
         elif event == "ctypes.dlopen" and "/" in str(first):
             self._note_path(first, journal.FILES)
+        elif event == "ctypes.dlopen" and first:
+            self._note(journal.LIBRARIES, os.fsdecode(first))
         elif event == "socket.connect" and isinstance(arguments[1], tuple):
             self._note(journal.UNSEEN, "it used the network")
         elif event == "subprocess.Popen":
@@ -142,9 +147,13 @@ class _Watcher:
         frame, entry = sys._getframe(3), function
         while frame.f_back and _module_of(frame).partition(".")[0] in _ASK_FOR_OTHERS:
             frame, entry = frame.f_back, frame.f_code.co_name
-        file = frame.f_code.co_filename  # setuptools runs setup.py as <string>
-        is_own = os.path.abspath(file).startswith(self._source + "/") and file[:7] != "<frozen"
-        if function != "readlink":
+        is_own = variables.is_own_code(frame, self._source)
+        if folders := _searched_by(frame):
+            folders = [os.path.join(os.getcwd(), os.fsdecode(folder)) for folder in folders]
+            journal.note_lookup(self._journal, os.path.basename(os.fsdecode(path)), folders)
+        elif _is_finder(frame):
+            return
+        elif function != "readlink":
             self._note_path(
                 path, journal.FILES if is_own and entry in _TELL_SIZE else journal.PATHS
             )
@@ -164,6 +173,21 @@ class _WatchedFunction:
         if keywords.get("dir_fd") is None:
             self._note(path)
         return self._real(path, *arguments, **keywords)
+
+
+def _is_finder(frame: FrameType) -> bool:
+    module = _module_of(frame)
+    return module.partition(".")[0] in _FINDERS or "importlib_metadata" in module
+
+
+def _searched_by(frame: FrameType) -> list[str]:
+    """Give the folders in which this is looking for a program, if that is what it does."""
+    if frame.f_code.co_name == "_access_check" and frame.f_back:  # a helper of shutil.which
+        frame = frame.f_back
+    module, function = _module_of(frame).rpartition(".")[2], frame.f_code.co_name
+    name = _SEARCH_PATH.get((module, function))
+    folders = name and frame.f_locals.get(name)
+    return folders if isinstance(folders, list) else []
 
 
 def _module_of(frame: FrameType) -> str:
