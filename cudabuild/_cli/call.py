@@ -9,6 +9,7 @@ from .._core.config import Config, load_config
 from .._core.console import Console
 from .._core.data import keep_parsed_tables_in
 from .._core.errors import UserError
+from .._core.group_cache import with_group_limit
 from .._core.log import DebugLog
 from .._core.masking import Masker
 from .._core.nesting import Outer, flags_to_pass_on, merge_flags
@@ -40,9 +41,11 @@ def make_call(parsed: Parsed, environ: dict[str, str], config: Config | None = N
     debug_log.start()
     config = config or load_config(environ, parsed.flags, cwd)
     console.invocation = replace(invocation, locks=config.locks)
+    storage = locate_storage(config.settings, environ, config.origins.get("cache_dir"))
+    if storage.group:
+        config = with_group_limit(config, storage.group)
     for warning in config.warnings:
         console.say(warning)
-    storage = locate_storage(config.settings, environ)
     keep_parsed_tables_in(storage)
     environ = load_modules(config.settings.module, environ)
     passed_on = flags_to_pass_on(parsed.flags, cwd)

@@ -18,7 +18,7 @@ from .parser import Parsed
 def main(call: Call, parsed: Parsed) -> int:
     config = call.config
     values = {name: getattr(config.settings, name) for name in FIELDS}
-    values |= {"cache_dir": str(call.storage.cache), "state_dir": str(call.storage.state)}
+    values |= {"cache_dir": str(call.storage.common), "state_dir": str(call.storage.state)}
     values = call.console.masker.data(values)
     if parsed.options.format == "json":
         rows = {name: _row(name, value, config) for name, value in values.items()}
