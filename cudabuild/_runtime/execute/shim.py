@@ -9,7 +9,7 @@ from ..protocol import Rewritten, ShimSettings
 from ..rewrite.changes import Change
 from ..rewrite.programs import say
 from ..rewrite.search_paths import is_inside
-from ..rewrite.unit import is_probe
+from ..rewrite.unit import SOURCE_ENDINGS, is_probe
 from . import choices
 from .client import Parent
 
@@ -77,6 +77,7 @@ class Executor:
                 note_architectures(environ)
             for product in products:
                 is_narrowed = any(change.kind == "narrowed" for change in changes)
+                is_narrowed |= self._settings.debug_info == "debug"
                 self._note_product(product, is_cuda, is_narrowed, environ)
         except OSError as error:
             say(f"cannot note what this object is built for, so clean before a change: {error}")
@@ -102,11 +103,28 @@ class Executor:
             choices={who: {name: made[name] for name in subjects} for who, made in seen.items()},
             oldest_input=min(os.stat(name).st_mtime_ns for name in inputs),
             is_narrowed=is_narrowed,
+            sources=_sources([product]),
             objects=[resolve(name) for name in inputs if product.is_link and name.endswith(".o")],
         )
         Ledgers(self._view.stores).add(entry, outer.get(choices.FOLDER, ""))
         self._entries.append(entry)
         self._note_visit(os.path.dirname(entry.output))
+
+    def list_sources(
+        self, products: list[Product], is_nvcc: bool, argv: list[str], environ: dict[str, str]
+    ) -> None:
+        """Enter a line into compile_commands.json, if that is asked for."""
+        if not (self._settings.compile_commands and (sources := _sources(products))):
+            return
+        from . import compile_commands
+
+        try:
+            foreign = compile_commands.add(sources, argv, is_nvcc, self._view, environ)
+        except OSError as error:
+            say(f"cannot write {compile_commands.NAME}: {error}")
+            return
+        for path in foreign if not self._settings.session else ():  # else the parent says it
+            say(compile_commands.describe_foreign(path))
 
     def _note_marks(self) -> None:
         from .ledger import Ledgers
@@ -168,3 +186,10 @@ class Executor:
         from . import ninja
 
         return ninja.run(argv, environ, self._view.folder, self._settings, self._parent)
+
+
+def _sources(products: list[Product]) -> list[str]:
+    from .ledger import resolve
+
+    names = dict.fromkeys(name for product in products for name in product.inputs)
+    return [resolve(n) for n in names if n.endswith(SOURCE_ENDINGS) and os.path.isfile(n)]

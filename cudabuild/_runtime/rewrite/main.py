@@ -99,6 +99,7 @@ def _run_compiler(
     executor = _load_executor(view, all_settings) if is_needed else None
     if executor:
         executor.note_products(products, role == "nvcc", changes, environ)
+        executor.list_sources(products, role == "nvcc", command.argv, command.environ)
     was_reported = executor and has_news and executor.report(changes, uses_nvcc)
     # Without a parent only nvcc speaks: configure takes a word from cc for a failure.
     if changes and uses_nvcc and not was_reported:
