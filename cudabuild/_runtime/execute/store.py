@@ -12,6 +12,7 @@ import os
 import zlib
 
 from .digests import DIGEST_LENGTH, digest_bytes
+from .group_modes import Modes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,11 +86,14 @@ class Store:
         if len(packed) > self._limit:
             return
         bucket = _bucket(self._folder, key)
-        os.makedirs(bucket, exist_ok=True)
-        write_atomically(os.path.join(bucket, f"{key}.{variant}"), packed)
+        modes, entry = Modes(self._folder), os.path.join(bucket, f"{key}.{variant}")
+        modes.make_folder(bucket)
+        write_atomically(entry, packed)
+        modes.share(entry)
         for path in self._list_variants(self._folder, key)[_MAX_VARIANTS:]:
             _remove(path)
         with open(os.path.join(self._folder, FORMAT_FOLDER, _COUNTER), "ab") as counter:
+            modes.share(counter.name)
             counter.write(b"." * _count_blocks(len(packed)))
             added = counter.tell() * _BLOCK
         if added > self._limit // _TRIM_SHARE:
