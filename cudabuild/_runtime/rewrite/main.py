@@ -9,6 +9,7 @@ from . import programs
 from .inputs import SETTINGS_VARIABLE, RewriteSettings, ViewFacts, read_settings, read_view
 from .remembered import describe_conflict, find_moved, view_in_force
 from .unit import is_probe
+from .usage import note_use
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ def main(damaged: str) -> int | str:
         view = read_view(folder)
     except (OSError, ValueError, TypeError):
         return damaged
+    note_use(folder)
     if role in ("ninja", "make", "gmake"):
         return _run_build_tool(role, words, view, environ)
     entered = programs.enter(role, view.stores, environ)
