@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from .._runtime.rewrite.changes import ALWAYS_SAID, summarise
 from . import caches, products, report
 from .build import Build
 
-_log = logging.getLogger(__name__)
 _EXPLAINED_BELOW = "explained-below.json"
 
 
@@ -73,7 +71,7 @@ def _summarise(build: Build, seconds: float) -> None:
 
 def _explain(build: Build) -> list[Finding] | None:
     """Give the cause that the log shows, if any; None if the log is not ours to explain."""
-    call, log_file = build.call, build.session.record.log
+    call = build.call
     if call.request.activity is Activity.ENVIRONMENT:
         return None  # the cudabuild that ran its pip has spoken
     if (
@@ -81,19 +79,10 @@ def _explain(build: Build) -> list[Finding] | None:
         and (build.session.folder / _EXPLAINED_BELOW).exists()
     ):
         return None  # by the one that knew the Python and the package
-    from .verification import diagnoser_of
+    from .failure import find_cause  # late: few builds fail
 
-    diagnoser = diagnoser_of(build.survey)
-    config_log = call.cwd / "config.log"
-    try:
-        with log_file.open("rb") as log:
-            log.seek(build.log_start)
-            cause = diagnoser.diagnose(log)[0]
-        if call.request.configure_script and config_log.exists():
-            better = diagnoser.diagnose_configure(config_log)[0]
-            cause = cause if better.code == "unknown" else better
-    except OSError as error:
-        _log.debug("the failure cannot be explained: %s", error)
+    cause = find_cause(build)
+    if cause is None:
         return None
     return [cause] if cause.severity == ERROR else []
 

@@ -103,7 +103,7 @@ def _component(failure: Failure) -> Fix | None:
     if failure.groups.get("header") == "nccl_net.h":
         return get_nccl_net_header(failure.where.cwd, failure.environ)
     if kind is None:
-        return _empty_submodule(failure) if "header" in failure.groups else None
+        return _other_library(failure)
     here = failure.toolchain.components.get(kind.name)
     if here is None:
         return failure.fixes.get_component(kind.name)
@@ -115,6 +115,15 @@ def _component(failure: Failure) -> Fix | None:
         f"{place} lacks that file, or the build does not look there; "
         f"name another with --root {kind.name}=PATH"
     )
+
+
+def _other_library(failure: Failure) -> Fix | None:
+    """A file of no component that we know, such as hdf5.h."""
+    if header := failure.groups.get("header"):
+        searched = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+        return _empty_submodule(failure) or failure.fixes.load_file(header, searched)
+    library = failure.groups.get("library")
+    return failure.fixes.load_file(f"lib{library}.so", ["LIBRARY_PATH"]) if library else None
 
 
 def _library_for_loader(failure: Failure) -> Fix | None:
