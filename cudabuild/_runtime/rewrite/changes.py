@@ -33,6 +33,8 @@ if TYPE_CHECKING:
         "precompiled",
         "parallel-steps",
         "reused-step",
+        "side-by-side",
+        "built-together",
         "verbatim",
     ]
 
@@ -60,6 +62,8 @@ _WORDS: dict[Kind, str] = {
     "precompiled": "precompiled {subject} for {files} files",
     "parallel-steps": "ran nvcc's steps side by side, on idle cores",
     "reused-step": "took the work of {subject} from the cache",
+    "side-by-side": "compiled {files} files side by side, the longest first",
+    "built-together": "had pip build {subject} side by side",
     "verbatim": "{subject}",  # from a shim that put it into words itself
 }
 _SHARE_A_LINE = (
