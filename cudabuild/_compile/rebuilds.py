@@ -32,17 +32,23 @@ def keeping_in_step(
     cwd: Path,
     sources: Iterable[Path],
     env: Environ,
+    shim: ShimSettings | None,
     console: Console,
     has_failed: Callable[[], bool],
 ) -> Iterator[dict[str, str]]:
     """Give the environment to run `argv` in. `sources`: the working trees of its packages.
 
+    `shim`: the settings that those get from the hook, where `env` has an ordinary package's.
     The shims of make and ninja do the same at any depth, but a command may go round them.
     """
     if VIEW_VARIABLE not in env:
         yield dict(env)
         return
     view, settings = read_view(env[VIEW_VARIABLE]), ShimSettings.parse(read_settings(env))
+    if shim:
+        settings = settings.replace(
+            debug_info=shim.debug_info, compile_commands=shim.compile_commands
+        )
     program = os.path.basename(argv[0])
     seen = build_folder.with_assignments(argv[1:], env) if program.endswith("make") else env
     now = {choices.BY_COMMAND: choices.current(view, settings, seen)}

@@ -28,7 +28,10 @@ def run_command(build: Build) -> Outcome:
     call, status = build.call, 0
     trees = [subject.source.folder for subject in build.survey.subjects if subject.source]
     argv, env = call.frontend.argv, _environment(build)
-    with keeping_in_step(argv, call.cwd, trees, env, call.console, lambda: status != 0) as env:
+    shim = build.plan.shim if any(subject.is_ours for subject in build.survey.subjects) else None
+    with keeping_in_step(
+        argv, call.cwd, trees, env, shim, call.console, lambda: status != 0
+    ) as env:
         for step in build.plan.steps_for(Action.BUILD):
             status = session.run_step(step, env)
             build.log_start = session.log_start

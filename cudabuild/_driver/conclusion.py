@@ -11,7 +11,7 @@ from .._core.finding import ERROR, Finding, apply_ignores, errors
 from .._core.storage import try_write_json
 from .._core.versions import format_size, parse_size
 from .._frontends.request import Activity
-from .._runtime.rewrite.changes import ALWAYS_SAID, summarise
+from .._runtime.rewrite.changes import ALTER_NO_FLAG, ALWAYS_SAID, summarise
 from . import caches, products, report
 from .build import Build
 
@@ -63,7 +63,7 @@ def _summarise(build: Build, seconds: float) -> None:
         if admission.peak:
             parts.append(f"at most {format_size(admission.peak)} each")
         said.append(f"{', '.join(parts)}, in {format_duration(seconds)}")
-    if not console.verbose and any(change.kind != "precompiled" for change in others):
+    if not console.verbose and any(change.kind not in ALTER_NO_FLAG for change in others):
         said.append("flags were changed (-v says how)")
     if said:
         console.say("; ".join(said))
