@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._compile import shim_settings
+from .._compile.debugging import debug_info
 from .._compile.jobs import Jobs, choose_jobs
 from .._compile.object_cache import object_cache_settings
 from .._core import undo
 from .._core.own_files import RUNTIME_FOLDER
 from .._core.process import Environ
 from .._core.versions import format_version
+from .._diagnose.record import jit_recorder
 from .._frontends.protocol import Action, CommandFacts, Step
 from .._frontends.request import Activity, NativeTool, Request
 from .._host.modules import library_folders
@@ -144,7 +146,8 @@ def _command_variables(survey: Survey, view: View, jobs: Jobs) -> dict[str, Vari
     defaults = dict(variables.default_variables(toolchain))
     defaults["CMAKE_BUILD_PARALLEL_LEVEL"] = chosen["MAX_JOBS"]
     if toolchain.torch:
-        folder = call.storage.cache / "jit" / view.identity.key[:16]
+        name = "-".join(filter(None, [view.identity.key[:16], debug_info(call.settings)]))
+        folder = call.storage.cache / "jit" / name
         defaults["TORCH_EXTENSIONS_DIR"] = Variable(str(folder), "one folder for each toolchain")
     chosen |= {name: variable for name, variable in defaults.items() if not call.environ.get(name)}
     return chosen
@@ -211,6 +214,9 @@ def _shim_settings(survey: Survey, jobs: Jobs) -> ShimSettings:
         side_by_side=call.settings.side_by_side,
         trim_headers=call.settings.trim_headers,
         nvcc_steps=call.settings.nvcc_steps,
+        debug_info=debug_info(call.settings),
+        compile_commands=call.settings.compile_commands,
+        jit_recorder=jit_recorder(call.storage, python and python.executable),
     )
     if not (call.settings.repair and survey.toolchain.nvcc):
         return settings
