@@ -57,6 +57,7 @@ class ShimSettings(RewriteSettings):
     expected_repairs: Sequence[str] = ()  # by name, those that need no failure first
     named_gpus: Sequence[int] = ()  # those that no repair may leave out
     side_by_side: bool = False
+    packages_at_once: int = 1  # that pip may build
     trim_headers: bool = False
     nvcc_steps: bool = False
     compile_commands: bool = False
@@ -164,6 +165,48 @@ class NinjaBuild(Record):
 class NinjaPlan(Record):
     headers: Mapping[str, str]  # for ShimSettings.pch
     jobs: int  # 0 to leave -j as it is
+
+
+# Between a running build_ext and the parent, which compiles its files ahead.
+
+
+class Call(Record):
+    """A compiler, a linker or ninja, as the build starts it."""
+
+    argv: list[str]
+    folder: str
+    environ: dict[str, str]
+    is_link: bool = False
+    ninja_file: str = ""  # its text
+    columns: int | None = None  # if its errors go to a terminal
+
+
+class CallStarts(Record):
+    """Is answered by CallKnown."""
+
+    call: Call
+
+
+class CallKnown(Record):
+    was_foreseen: bool
+
+
+class Foreseen(Record):
+    """The call that is starting, and those that follow with no side effect in between.
+
+    It replaces the one before. Hanging up withdraws it.
+    """
+
+    calls: Sequence[Call]
+    process: str  # the identity of the build
+    niceness: int
+
+
+class ClaimObject(Record):
+    """From a compiler's shim. It is answered by an AheadResult if the object is now in place."""
+
+    output: str
+    argv: list[str]
 
 
 # Between the hook and the parent.
@@ -294,6 +337,26 @@ class CompileTask(Record):
 class TaskResult(Record):
     status: int
     diagnostics: str
+
+
+class AheadTask(Record):
+    """Is answered by an AheadResult, or by a Fault if the file has to wait for its turn."""
+
+    view: str
+    role: str
+    words: list[str]
+    suffix: str  # the object waits in OBJECT SUFFIX .o, and its dependency file in .d
+    owns_output: bool  # no earlier call uses the object's own name
+    is_under_ninja: bool
+    niceness: int
+
+
+class AheadResult(Record):
+    status: int
+    argv: list[str]  # as rewritten
+    depfile: str
+    stdout: str
+    stderr: str = ""
 
 
 class LookupTask(Record):
