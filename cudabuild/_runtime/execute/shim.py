@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 
-from ..protocol import Rewritten, ShimSettings
+from ..protocol import AheadResult, ClaimObject, Rewritten, ShimSettings
 from ..rewrite.changes import Change
 from ..rewrite.programs import say
 from ..rewrite.search_paths import is_inside
@@ -153,6 +153,8 @@ class Executor:
             from ..hook.unhooked import refuse_foreign_torch
 
             refuse_foreign_torch(argv, environ)
+        if made := self._claim(unit, argv):
+            return self._conclude(made.status, os.fsencode(made.stdout), os.fsencode(made.stderr))
         with EndWith(self._settings.owner):
             compiler = Compiler(self._view, self._settings, environ, self._parent)
             outcome, repairs = run_with_repairs(
@@ -169,12 +171,21 @@ class Executor:
             except OSError as error:
                 say(f"cannot write {unit.depfile}: {error.strerror}")
                 return 1
-        if outcome.status == 0:
+        return self._conclude(outcome.status, outcome.stdout, outcome.stderr)
+
+    def _claim(self, unit: Unit, argv: list[str]) -> AheadResult | None:
+        """Wait for the object, if the parent has it compiled ahead of its turn."""
+        claim = ClaimObject(output=os.path.join(os.getcwd(), unit.output), argv=argv)
+        answer = self._parent.request(claim) if self._settings.side_by_side else None
+        return answer if isinstance(answer, AheadResult) else None
+
+    def _conclude(self, status: int, stdout: bytes, stderr: bytes) -> int:
+        if status == 0:
             self._note_marks()
-        for descriptor, text in ((1, outcome.stdout), (2, outcome.stderr)):
+        for descriptor, text in ((1, stdout), (2, stderr)):
             with open(descriptor, "wb", closefd=False) as stream:
                 stream.write(text)
-        return outcome.status
+        return status
 
     def note_reads(self, is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
         """Tell the wheel cache what a line that is no unit will read."""
