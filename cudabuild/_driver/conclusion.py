@@ -26,8 +26,7 @@ def conclude(build: Build, status: int, seconds: float) -> None:
     build.findings += apply_ignores(found, call.settings.ignore)
     causes = _explain(build) if status and not errors(build.findings) else None
     build.findings += causes or []
-    left_out = build.session.dumps.drop() if causes and build.session.record.is_whole else 0
-    build.session.dumps.release()
+    left_out = _settle_dumps(build, causes[0] if causes else None)
     _summarise(build, seconds)
     for line in products.describe_compile_commands(build):
         call.console.say(line)
@@ -41,8 +40,23 @@ def conclude(build: Build, status: int, seconds: float) -> None:
     outer = call.for_nested.session
     if status and errors(build.findings) and os.path.isdir(outer):
         try_write_json(Path(outer, _EXPLAINED_BELOW), {"format": 1})
+    if status == 0 and os.path.isdir(outer):
+        try_write_json(Path(outer, products.BUILT_BELOW), {"format": 1})
     if build.job_lines:
         call.console.say("\n  ".join(["put this in your job script:", *build.job_lines]))
+
+
+def _settle_dumps(build: Build, cause: Finding | None) -> int:
+    """Show what was kept off the screen, unless `cause` stands for it. Give the lines left out."""
+    dumps, lines = build.session.dumps, build.session.dumps.held_lines
+    if lines and cause and build.session.record.is_whole:
+        from .._diagnose.explain.scan import is_own_error
+
+        if cause.code != "unknown" or any(map(is_own_error, lines)):
+            dumps.drop()
+            return len(lines)
+    dumps.release()
+    return 0
 
 
 def _summarise(build: Build, seconds: float) -> None:

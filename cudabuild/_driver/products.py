@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .build import Build
 
 _log = logging.getLogger(__name__)
+BUILT_BELOW = "built-below.json"  # in a session's folder: a cudabuild below it has had its say
 _MOST_FILES_READ = 50
 
 
@@ -92,13 +93,15 @@ def _of_native_build(build: Build) -> Iterator[str]:
         return
     known = {entry.output for entry in entries}
     linked = {name for entry in entries for name in entry.objects}
-    is_cmake = call.request.tool is NativeTool.CMAKE and "--build" not in call.frontend.argv
+    configures = call.request.tool is NativeTool.CONFIGURE or (
+        call.request.tool is NativeTool.CMAKE and "--build" not in call.frontend.argv
+    )
     if others := sorted(filter(os.path.exists, linked - known)):
         yield (
             f"--{asked} did not reach {name_files(others, call.cwd)}: clean and build again."
             " A rule must compile with nvcc, $(CC) or $(CXX)"
         )
-    elif not (entries or is_cmake or call.request.tool is NativeTool.CONFIGURE):
+    elif not (entries or configures or (build.session.folder / BUILT_BELOW).exists()):
         yield f"--{asked} reached no compile: if this was built without cudabuild, clean it first"
 
 

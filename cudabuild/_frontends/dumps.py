@@ -64,10 +64,13 @@ class Dumps:
             if shown := self._close(stream):
                 self._show(stream, shown)
 
-    def drop(self) -> int:
-        """Forget what is held, and give the number of its lines."""
-        held, self._held = self._held, []
-        return sum(len(lines) for _, lines in held)
+    @property
+    def held_lines(self) -> list[str]:
+        lines = (line for _, lines in self._held for line in lines)
+        return [_COLOUR.sub(b"", line).decode(errors="replace").strip() for line in lines]
+
+    def drop(self) -> None:
+        self._held = []
 
     def release(self) -> None:
         held, self._held = self._held, []

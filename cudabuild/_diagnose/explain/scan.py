@@ -17,7 +17,7 @@ REAL_ERROR = re.compile(
 # What a wrapper says when the thing inside it has failed.
 _ECHO = re.compile(
     r"subprocess-exited-with-error|CalledProcessError|Error compiling objects|Error building ext"
-    r"|failed with exit (code|status)|returned non-zero exit status"
+    r"|failed with exit (code|status)|returned non-zero exit status|build backend returned an error"
     r"|[Ff]ailed (building|to build)|ld returned \d|Could not build"
     r"|metadata-generation-failed|failed-wheel-build|[wW]arning|dependency resolver|^cudabuild: "
 )
@@ -25,6 +25,11 @@ _ERROR_WORDS = ("error", "fatal", "undefined reference", "segmentation", "***", 
 _LINES_PER_WORD = 2000  # in one block
 _NEARBY = 8000  # characters
 _LINES_OF_CODE = 6
+
+
+def is_own_error(line: str) -> bool:
+    """Does it say what went wrong, and not only that something below did?"""
+    return bool(REAL_ERROR.search(line)) and not _ECHO.search(line)
 
 
 class Hit(NamedTuple):
@@ -74,7 +79,7 @@ class Scan:
             if signature.needs and index not in self._needs_met and self._is_met(index, text):
                 self._needs_met.add(index)
         for start, line in candidates(_ERROR_WORDS) if self.first_error is None else []:
-            if REAL_ERROR.search(line) and not _ECHO.search(line):
+            if is_own_error(line):
                 self.first_error = (number, start), line
                 self.around_first_error = _code_at(text, start)
                 break

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from ..protocol import ShimSettings
 
 _FAILED = ".cudabuild-failed"  # in the build's folder, so that a success is recorded only after one
-_STOPPED = (2, 130)  # by Ctrl-C, before and from ninja 1.13
 _BUILDS_NOTHING = {"-t", "-n", "-h", "--help", "--version"}
 
 
@@ -30,7 +29,7 @@ def run(argv: list[str], environ: dict[str, str], settings: ShimSettings) -> int
     with EndWith(settings.owner), AnonymousFile() as log:
         status = _run_and_copy(argv, environ, log.descriptor)
         mark = os.path.join(folder, _FAILED)
-        if status not in _STOPPED and status < 128 and (status or os.path.exists(mark)):
+        if status or os.path.exists(mark):
             _set_mark(mark, bool(status))
             os.lseek(log.descriptor, 0, os.SEEK_SET)
             recorder = [*settings.jit_recorder, "--", str(status), folder]

@@ -75,7 +75,7 @@ _SHARE_A_LINE = (
     "reused-step",
 )
 REPAIRS = ("dropped-gpus", "added-gpus", "native-gpus", "answered-for-gpu", "repaired")
-ALTER_NO_FLAG = ("precompiled", "parallel-steps", "reused-step")
+ALTER_NO_FLAG = ("precompiled", "parallel-steps", "reused-step", "side-by-side", "built-together")
 ALWAYS_SAID = (*REPAIRS, "no-device-debug")  # the others are left to -v and the record
 
 
