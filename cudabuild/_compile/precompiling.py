@@ -34,7 +34,7 @@ def precompile(
     commands: list[Command], scratch: str, jobs: int, runner: TaskRunner, tally: Tally
 ) -> dict[str, str]:
     """Make the headers that pay, and return for each source that gains the one to put before it."""
-    enough = _LEAST_FILES_PER_JOB * jobs + 1
+    enough = least_files(jobs)
     headers = {}
     argvs = {command.unit.output: command.argv for command in commands if command.unit}
     plain = [command.unit for command in commands if command.unit and _may_gain(command.unit)]
@@ -52,6 +52,10 @@ def precompile(
                 change = Change(kind="precompiled", subject=opening[-1], files=len(uncached))
                 tally.add_changes([change])
     return headers
+
+
+def least_files(jobs: int) -> int:
+    return _LEAST_FILES_PER_JOB * jobs + 1
 
 
 def _may_gain(unit: Unit) -> bool:

@@ -12,6 +12,7 @@ from .._core.console import Console
 from .._core.versions import format_size
 from .._runtime.rewrite.programs import INSIDE_VARIABLE
 from .admission import Admission
+from .forecast import Forecast
 from .tally import Tally
 
 _log = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ _log = logging.getLogger(__name__)
 _LOOK_SECONDS = 0.4
 _LONGEST_PAUSE_SECONDS = 5.0
 _LOG_LINE_SECONDS = 60
+_FORECAST_SECONDS = 3
 _MOST_OF_A_CORE = 0.005  # a login node has thousands of processes to look through
 
 
@@ -30,11 +32,19 @@ def format_duration(seconds: float) -> str:
 
 class Monitor:
     def __init__(
-        self, console: Console, tally: Tally, admission: Admission, show_progress: bool
+        self,
+        console: Console,
+        tally: Tally,
+        admission: Admission,
+        forecast: Forecast,
+        show_progress: bool,
     ) -> None:
         self._console = console
         self._tally = tally
         self._admission = admission
+        self._forecast = forecast
+        self._foretold_at = 0.0
+        self._left: float | None = None
         self._show_progress = show_progress
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -88,9 +98,12 @@ class Monitor:
         total = f" of {tally.planned}" if tally.planned >= done + len(running) else ""
         parts = [f"{done}{total} files done", f"{tally.cached} from the cache"]
         parts += [f"{len(running)} compiling", f"{format_size(memory)} in use"]
-        times = list(admission.seconds.values())
-        if total and times:
-            spent = sum(time.monotonic() - ticket.started for ticket in running)
-            work = (tally.planned - done) * sum(times) / len(times) - spent
-            parts.append(f"about {format_duration(max(1, work / len(running)))} left")
+        if total and (left := self._time_left()) is not None:
+            parts.append(f"about {format_duration(max(1, left))} left")
         return ", ".join(parts)
+
+    def _time_left(self) -> float | None:
+        now = time.monotonic()
+        if self._left is None or now > self._foretold_at + _FORECAST_SECONDS:
+            self._left, self._foretold_at = self._forecast.time_left(now), now
+        return self._left

@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.console import Console
+from .._core.storage import read_json, try_write_json
 from .._core.versions import GIB
 from .._runtime.execute.process import process_identity
 from .._runtime.protocol import HookMessage, ShimSettings
 from .._runtime.rewrite.record import Record
 from .admission import Admission
+from .ahead import Scheduler
 from .conversation import Conversation
+from .forecast import Forecast
 from .outer_room import OuterRoom
 from .progress import Monitor
 from .server import Server
@@ -28,6 +31,11 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _ROOM_FOR_PRECOMPILED_HEADERS = 4 * GIB
+_ROOM_FOR_A_PACKAGE = 4 * GIB  # its setup.py holds torch while its files compile
+_MOST_PACKAGES_AT_ONCE = 8
+_TIMES_FILE = "times-v1.json"
+_MOST_REMEMBERED = 20_000
+_LONGEST_SECONDS = 1e6
 
 
 class CompileOptions(NamedTuple):
@@ -69,6 +77,9 @@ class CompileService:
         self._console = console
         self._workers: dict[str, Worker] = {}
         self._cleanup = contextlib.ExitStack()
+        self._times_file = options.peaks_file.with_name(_TIMES_FILE)
+        self._forecast = Forecast(_read_times(self._times_file))
+        scheduler = Scheduler(self._forecast, self.tally)
 
         def start_conversation() -> Conversation:
             return Conversation(
@@ -79,15 +90,26 @@ class CompileService:
                 stated_memory_gib,
                 handle_hook,
                 OuterRoom(self.outer_session),
+                self._forecast,
+                scheduler,
             )
 
         self._cleanup.callback(Server(folder, start_conversation).close)
-        monitor = Monitor(console, self.tally, self.admission, options.show_progress)
+        monitor = Monitor(
+            console, self.tally, self.admission, self._forecast, options.show_progress
+        )
         self._cleanup.callback(monitor.stop)
         self._cleanup.callback(self.admission.save_peaks)
+        self._cleanup.callback(self._save_times)
+        self._cleanup.callback(scheduler.close)
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _save_times(self) -> None:
+        newest = dict(list(self._forecast.learned.items())[-_MOST_REMEMBERED:])
+        if self.admission.seconds and not try_write_json(self._times_file, newest):
+            _log.debug("cannot write %s", self._times_file)
 
     def start_worker(
         self, node: str, argv: Sequence[str], environ: Mapping[str, str], cores: int, memory: int
@@ -120,7 +142,14 @@ class CompileService:
             jobs=jobs,
             ninja_jobs=jobs if may_raise_jobs else 0,
             scratch=self._make_header_folder(),
+            packages_at_once=self._packages_at_once(jobs) if settings.side_by_side else 1,
         )
+
+    def _packages_at_once(self, jobs: int) -> int:
+        """Only admission keeps several packages' compiles within the cores and the memory."""
+        options = self._options
+        most = min(jobs, options.memory // _ROOM_FOR_A_PACKAGE, _MOST_PACKAGES_AT_ONCE)
+        return max(1, most) if options.admit_by_memory else 1
 
     def _make_header_folder(self) -> str:
         """Return the folder for precompiled headers, or an empty string if none are to be made."""
@@ -131,3 +160,9 @@ class CompileService:
             return ""
         (self._folder / "pch").mkdir(exist_ok=True)
         return str(self._folder / "pch")
+
+
+def _read_times(file: Path) -> dict[str, float]:
+    known = read_json(file)
+    pairs = known.items() if isinstance(known, dict) else ()
+    return {key: s for key, s in pairs if isinstance(s, (int, float)) and 0 < s < _LONGEST_SECONDS}

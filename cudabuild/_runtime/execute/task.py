@@ -6,7 +6,7 @@ import os
 import sys
 
 from .. import protocol
-from ..protocol import CompileTask, LookupResult, LookupTask, ShimSettings, TaskResult
+from ..protocol import AheadTask, CompileTask, LookupResult, LookupTask, ShimSettings, TaskResult
 from ..rewrite.inputs import read_settings, read_view
 from .client import Parent
 from .compile import Compiler
@@ -15,6 +15,11 @@ from .process import EndWith
 
 def main() -> int:
     task = protocol.decode(sys.stdin.buffer.readline())
+    if isinstance(task, AheadTask):
+        from .ahead import run_task
+
+        sys.stdout.buffer.write(protocol.encode(run_task(task)))
+        return 0
     assert isinstance(task, (CompileTask, LookupTask))
     environ = dict(os.environ)
     settings = ShimSettings.parse(read_settings(environ))

@@ -15,6 +15,7 @@ from ..execute.client import Parent
 from ..protocol import Rewritten
 from ..rewrite.changes import Change
 from ..rewrite.inputs import read_settings
+from .imports import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,28 +36,9 @@ def report(environ: Mapping[str, str], what: str) -> None:
     Parent(settings.get("session", "")).request(news)
 
 
+@functools.lru_cache  # once in a process
 def start() -> None:
-    if "torch" in sys.modules:
-        _stand_in(sys.modules["torch"])
-    elif not any(isinstance(finder, _TorchWatcher) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _TorchWatcher())
-
-
-class _TorchWatcher:
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch":
-            return None
-        finders = (finder for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_stand_in(module: types.ModuleType) -> None:
-                load(module)
-                _stand_in(module)
-
-            spec.loader.exec_module = load_and_stand_in  # type: ignore[method-assign]
-        return spec
+    after_import("torch", _stand_in)
 
 
 def _stand_in(torch: Any) -> None:

@@ -14,7 +14,7 @@ import sys
 from .. import protocol
 from ..execute import client
 from ..reads import journal, variables
-from . import absent_gpu, pip_adapter
+from . import absent_gpu, pip_adapter, side_by_side
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -126,6 +126,7 @@ class _BackendProxy(type(sys)):  # type: ignore[misc]
                 watch()
             if absent_gpu.VARIABLE in os.environ:
                 absent_gpu.start()
+            side_by_side.start()
             module, _, attributes = self._backend.partition(":")
             self._real = importlib.import_module(module)
             for attribute in filter(None, attributes.split(".")):

@@ -13,6 +13,8 @@ import sys
 
 from .. import protocol
 from ..execute import client
+from ..rewrite.changes import Change
+from ..rewrite.inputs import read_settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -124,6 +126,10 @@ class _Adapter:
         if answer.adapt:
             for wrapper, (owner, name) in places.items():
                 _wrap(owner, name, wrapper)
+            for module in ("commands.install", "commands.wheel"):
+                is_in_use = f"pip._internal.{module}" in sys.modules
+                if is_in_use and (place := _find_function(module, "build", ["requirements"])):
+                    _wrap(*place, self._build)
         elif answer.leave_all_to_hook:
             options.build_isolation, options.check_build_deps = False, False
             options.build_constraints, options.cache_dir = [], False
@@ -182,6 +188,25 @@ class _Adapter:
             with _hook_hidden():
                 return original(*arguments, **named)
         return original(*arguments, **named)
+
+    def _build(
+        self, original: Callable[..., Any], requirements: Any, *arguments: Any, **named: Any
+    ) -> Any:
+        from . import pip_wheels
+
+        at_once, requirements = (
+            read_settings(os.environ).get("packages_at_once", 1),
+            [*requirements],
+        )
+        ours = {folder for folder, kind in self._kinds.items() if kind.is_ours and kind.needs_hook}
+        together = pip_wheels.choose_together(requirements, ours) if at_once > 1 else []
+        if len(together) < 2:
+            return original(requirements, *arguments, **named)
+        change = Change(kind="built-together", subject=", ".join(r.name for r in together))
+        self._parent.request(protocol.Rewritten(changes=[change], uses_nvcc=False))
+        return pip_wheels.build_together(
+            lambda some: original(some, *arguments, **named), requirements, together, at_once
+        )
 
     def _is_ordinary(self, wheel: str, archive: str = "") -> bool:
         answer = self._parent.request(protocol.ExamineWheel(wheel=wheel, archive=archive))

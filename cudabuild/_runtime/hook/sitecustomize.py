@@ -17,6 +17,7 @@ _PACKAGE = "_cudabuild_runtime"  # a private name: the target may have another c
 _PIP_MAIN = "pip._internal.cli.main"
 _MODULE_ENDINGS = ("pip", "uv", "build", "__main__")
 _SCRIPT_STARTS = ("pip", "__pip-runner__", "pyproject-build", "setup.py", "_in_process.py")
+_SETUP_VERBS = "build build_ext install develop bdist bdist_wheel bdist_egg editable_wheel".split()
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +51,11 @@ def _may_be_a_build_tool():
     if sys.argv[0] == "-c":
         return " as backend" in "".join(_command_line()[-1:])
     return os.path.basename(sys.argv[0]).startswith(_SCRIPT_STARTS)
+
+
+def _is_a_setup_script():
+    # type: () -> bool
+    return sys.argv[0].endswith(".py") and any(word in _SETUP_VERBS for word in sys.argv)
 
 
 class _PipWatcher:
@@ -107,6 +113,8 @@ def _start_hook(watches_now):
         _import_runtime("reads.python").watch()
     if _ABSENT_GPU_VARIABLE in os.environ:
         _import_runtime("hook.absent_gpu").start()
+    if _OUTER_VARIABLE in os.environ and _is_a_setup_script():
+        _import_runtime("hook.side_by_side").start()
 
 
 def _start():

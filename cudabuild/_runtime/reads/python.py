@@ -41,6 +41,13 @@ def watch() -> None:
         _Watcher(os.environ[journal.VARIABLE]).start()
 
 
+def stop() -> None:
+    """In a fork that is no part of the build."""
+    for finder in sys.meta_path:
+        if isinstance(finder, _Watcher):
+            finder.ignore_this_thread()
+
+
 class _Watcher:
     def __init__(self, path: str) -> None:
         self._journal = path
@@ -59,6 +66,9 @@ class _Watcher:
                 if real in able:
                     able.add(watched)
             setattr(os, name, watched)
+
+    def ignore_this_thread(self) -> None:
+        self._busy.add(threading.get_ident())
 
     def _guard(self, action: Callable[..., None], *arguments: Any) -> None:
         """No fault of ours may reach the build: it only keeps the wheel out of the cache."""

@@ -1,0 +1,107 @@
+"""The process that compiles one file before its turn, and the files that it leaves waiting."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import logging
+import os
+import shutil
+import struct
+import subprocess
+import termios
+import tty
+from tempfile import TemporaryFile
+
+from .._core.own_files import helper_command
+from .._runtime import protocol
+from .._runtime.protocol import AheadResult, ShimSettings
+from .._runtime.rewrite.inputs import SETTINGS_VARIABLE, read_settings
+from .foreseen import Job
+
+_log = logging.getLogger(__name__)
+
+
+class AheadProcess:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._process: subprocess.Popen[bytes] | None = None
+        self._is_stopped = False
+
+    def run(self) -> AheadResult | None:
+        """None leaves the file to its own shim."""
+        job = self._job
+        try:
+            reply, stderr = self._start_and_wait()
+            answer = protocol.decode(reply)
+        except (OSError, protocol.ProtocolError) as error:
+            if not self._is_stopped:
+                _log.debug("%s was not compiled ahead: %s", job.line.source, error)
+            return None
+        if isinstance(answer, AheadResult):
+            return answer.replace(stderr=os.fsdecode(stderr))
+        _log.debug("%s waits for its turn: %s", job.line.source, answer.to_dict().get("text"))
+        return None
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        if self._process:
+            self._process.terminate()
+
+    def _start_and_wait(self) -> tuple[bytes, bytes]:
+        job, environ = self._job, self._job.call.environ
+        if job.headers:
+            settings = ShimSettings.parse(read_settings(environ)).replace(pch=job.headers)
+            environ = {**environ, SETTINGS_VARIABLE: settings.serialise()}
+        with TemporaryFile() as task, TemporaryFile() as reply, TemporaryFile() as errors:
+            task.write(protocol.encode(job.task))
+            task.seek(0)
+            # A compiler chooses its colours by what it writes to.
+            terminal = None if job.call.columns is None else _open_terminal(job.call.columns)
+            try:
+                self._process = subprocess.Popen(
+                    helper_command("task"),
+                    cwd=job.call.folder,
+                    env=environ,
+                    stdin=task,
+                    stdout=reply,
+                    stderr=terminal[1] if terminal else errors,
+                )
+                if self._is_stopped:
+                    self._process.terminate()
+            finally:
+                shown = _read_terminal(*terminal) if terminal else b""
+            self._process.wait()
+            reply.seek(0)
+            errors.seek(0)
+            return reply.read(), shown or errors.read()
+
+
+def _open_terminal(columns: int) -> tuple[int, int]:
+    ours, theirs = os.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 0, columns, 0, 0))
+    tty.setraw(theirs)
+    return ours, theirs
+
+
+def _read_terminal(ours: int, theirs: int) -> bytes:
+    os.close(theirs)
+    text = b""
+    with open(ours, "rb", buffering=0) as stream, contextlib.suppress(OSError):  # at its end
+        while part := stream.read(1 << 16):
+            text += part
+    return text
+
+
+def put_in_place(job: Job, result: AheadResult) -> None:
+    """Raises OSError."""
+    waiting = job.line.output + job.task.suffix
+    if result.depfile:
+        shutil.move(f"{waiting}.d", result.depfile)
+    os.replace(f"{waiting}.o", job.line.output)
+
+
+def remove_waiting(job: Job) -> None:
+    for ending in (".o", ".d"):
+        with contextlib.suppress(OSError):  # it was taken, or never made
+            os.unlink(job.line.output + job.task.suffix + ending)
