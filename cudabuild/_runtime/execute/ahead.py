@@ -36,8 +36,7 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
     except (NotRepeatable, OSError) as error:
         return Fault(text=str(error))
     os.nice(max(0, task.niceness - os.nice(0)))
-    # What concerns the build's own command is left to its shim.
-    executor = Executor(view, {**settings, "side_by_side": False, "compile_commands": False})
+    executor = Executor(view, {**settings, "side_by_side": False})  # or it would wait for itself
     status, stdout = _compile(executor, own, argv, command.environ)
     if status == 0:
         _put_aside(waiting, own, unit)
