@@ -31,7 +31,7 @@ from .._host.installed import list_distributions
 from .._runtime import protocol
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 from .._runtime.rewrite.record import Record
-from . import backend_variables, parts, repairs, wheelfile
+from . import backend_variables, parts, provenance, repairs, wheelfile
 from .absent_gpu import absent_gpu_variables
 from .build_environment import BuildEnvironment, forced_rebuild, hook_variables
 from .ordinary import Classifier, has_gpu_binary
@@ -80,7 +80,8 @@ class Package:
     spec: BuildSpec
     reuse: WheelReuse
     overlay: Path  # for its build requirements
-    request: Request
+    inputs: BuildInputs  # with what the installer has added for it
+    tree: Table | None  # its commit, as `provenance` tells it
     environ: Environ  # of its back end's process, without the hook
     has_installers_isolation: bool
     environment: BuildEnvironment | None = None  # if we supply its build requirements
@@ -88,6 +89,10 @@ class Package:
     expected: list[Table] = field(default_factory=list)  # the files of its optional parts
     wheel: Path | None = None  # once it is built, or taken from the cache
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def request(self) -> Request:
+        return self.inputs.request
 
     @property
     def requirements(self) -> list[str]:
@@ -244,9 +249,13 @@ class HookService:
             self.console.say(f"for {subject.name}: {listed}")
         _log.debug("met %s in %s; its wheel's key is %r", subject.name, folder, spec.wheel_key)
         overlay = Path(tempfile.mkdtemp(prefix="requirements-", dir=self.folder))
-        reuse = WheelReuse(spec, folder, overlay, inputs, self.cache_folder)
         environ = backend_variables.for_build(given, self.environment, is_isolated)
-        return Package(subject, subject.source, spec, reuse, overlay, request, environ, is_isolated)
+        reuse = WheelReuse(spec, folder, overlay, inputs, environ, self.cache_folder)
+        is_stamped = subject.is_ours and not self.resolving
+        tree = provenance.describe_tree(folder, inputs.environ) if is_stamped else None
+        return Package(
+            subject, subject.source, spec, reuse, overlay, inputs, tree, environ, is_isolated
+        )
 
     def _find_wheel(self, package: Package, config: Table | None = None) -> Path | None:
         is_wanted_anew = package.request.is_built_anew(package.subject.name)
@@ -282,8 +291,9 @@ class HookService:
                 return ""
             wheel = self._find_wheel(package, message.config)  # one that read these requirements
         if wheel is None:
-            if reason := package.reuse.why_not_served:
-                name = package.subject.name
+            name = package.subject.name
+            is_wanted_anew = package.request.is_built_anew(name)
+            if reason := not is_wanted_anew and package.reuse.why_not_served(message.config):
                 self.console.say(f"{name}: not reusing the wheel that was built before: {reason}")
             return ""
         shutil.copyfile(wheel, into / wheel.name)
@@ -349,6 +359,7 @@ class HookService:
         if not (recipe and recipe.parts_script and python and recipe.compiles(environ)):
             return {}
         script = Path(recipe.parts_script)
+        env = {**env, **package.reuse.watch()}  # its answer decides what is built
         found = parts.list_parts(script, python.executable, package.source.folder, env)
         findings = parts.check_parts(subject.name, found, environ)
         self._stop_on_errors(subject, apply_ignores(findings, self.inputs.settings.ignore))
@@ -363,7 +374,13 @@ class HookService:
             return
         name, package.wheel = package.subject.name, Path(message.wheel)
         if package.subject.is_ours:
-            stamp = {**package.spec.to_stamp(), **self._found_with()}
+            asked, masker = package.reuse.asked_variables(), self.console.masker
+            how = provenance.describe_build(
+                package.spec, package.inputs, asked, message.config, masker
+            )
+            how["tree"] = package.tree and provenance.without_secrets(package.tree, masker)
+            how["found_with"] = provenance.public_index_words(self.installer.index_words(), masker)
+            stamp = {**package.spec.to_stamp(), **self._found_with(), "built_with": how}
             wheelfile.add_stamp(package.wheel, {**stamp, "repairs": self.tally.repairs_of(name)})
         elif not has_gpu_binary(package.wheel):
             return

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 from .._compile.jobs import Jobs
-from .._core.archs import Arch
+from .._core.archs import Arch, format_archs
 from .._core.data import load_table
 from .._core.files import Table
 from .._core.masking import is_secret
 from .._core.process import Environ, is_on
 from .._core.settings import Settings
 from .._core.storage import digest
+from .._core.versions import format_version
 from .._frontends.request import Activity, Request
 from .._runtime.protocol import ShimSettings
 from .._toolchain.identity import ToolchainIdentity
@@ -28,19 +29,6 @@ from .subjects import Subject, Subjects
 
 _RUN_SETUPTOOLS = (Activity.PACKAGES, Activity.SETUP_SCRIPT, Activity.NOTHING)
 _ASKS_FOR_CPU = ("FORCE_CPU", "FORCE_ONLY_CPU", "*_FORCE_NO_CUDA")
-# A build can read any variable, so only those that seldom matter are left out of the key. One of
-# these counts too if the package's own code spells its name: see `wheel_journal`.
-_IRRELEVANT = (
-    r"(SSH|XDG|DBUS|SLURM|SLURMD|SRUN|SBATCH|SALLOC|PBS|PMIX?|LMOD|MODULES|PIP|UV|CUDABUILD|TMUX"
-    r"|LC|VSCODE|PYTEST|HYPOTHESIS|BASH_FUNC|KRB5|GIT_CONFIG|CONDA_PREFIX|OMPI_MCA|I_MPI_HYDRA)_.*"
-    r"|(__LMOD|_ModuleTable|__MODULES|_LMFILES|VIRTUAL_ENV|_OLD_VIRTUAL|HIST|LESS|TERM|PS\d).*"
-    r"|_|PWD|OLDPWD|SHLVL|HOME|USER|LOGNAME|MAIL|HOSTNAME|HOST|SHELL|DISPLAY|TMPDIR|TMP|TEMP|TMUX"
-    r"|STY|WINDOW|WINDOWID|COLUMNS|LINES|COLORTERM|LS_COLORS|EDITOR|VISUAL|PAGER|MANPATH|INFOPATH"
-    r"|XAUTHORITY|ENVIRONMENT|MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|PROMPT_COMMAND"
-    r"|\w+_N_WORKERS"
-    r"|CONDA_(DEFAULT_ENV|PROMPT_MODIFIER|SHLVL)|GPU_DEVICE_ORDINAL|CUDA_VISIBLE_DEVICES"
-    r"|(?i:(https?|ftp|all|no)_proxy)"
-)
 
 
 class BuildInputs(NamedTuple):
@@ -70,7 +58,7 @@ class BuildSpec(NamedTuple):
     constraints: str  # a digest of those on its requirements, which may hold secrets
     variables: Mapping[str, str]  # ours, for this package
     switches: Mapping[str, str]  # the user's, that say what to build; a rebuild repeats them
-    environment: Mapping[str, str]  # every variable that may matter
+    fetched_toolkit: Path  # the folder in which this user keeps NVIDIA's compiler wheels
     rewriting: Table  # what the shims change in a command line
     host_flags: str
     is_relocatable: bool
@@ -78,36 +66,63 @@ class BuildSpec(NamedTuple):
     gpus_are_hidden: bool
 
     @property
-    def wheel_key(self) -> str | None:
-        facts = {
-            "cudabuild": [_OLDEST_WHEELS_SERVED, self.rewriting, self.host_flags],
-            "source": self.source,
-            "constraints": self.constraints,
-            "relocatable": self.is_relocatable,
-            **self.toolchain.to_json(),
-            "archs": [self.toolchain.archs, self.gpus_in_sight],
-            "gpus_hidden": self.gpus_are_hidden,
-            "environment": self.environment,
+    def wheel_facts(self) -> dict[str, str]:
+        """What decides its wheel before the build reads anything, by the names that a miss says."""
+        toolchain, torch, python = self.toolchain, self.toolchain.torch, self.toolchain.python
+        shared, rewriting = self._toolchain_for_anyone(), dict(self.rewriting)
+        return {
+            "the source": self.source,
+            "Python": format_version(python.version) if python else "",
+            "torch": torch.version if torch else "",
+            "CUDA": format_version(toolchain.cuda),
+            "the list of architectures": ",".join(arch.for_torch for arch in toolchain.archs),
+            "the list of GPUs in sight": format_archs(self.gpus_in_sight),
+            "the hiding of GPUs": "on" if self.gpus_are_hidden else "off",
+            "glibc": shared.pop("glibc"),
+            "the compiler": digest(toolchain.compilers),
+            "Python's ABI": python.abi if python else "",
+            "torch's build or folder": digest(shared.pop("torch")),
+            "a file or folder of the toolchain": digest(shared),
+            "the list of build constraints": self.constraints,
+            "the site-packages that it is for": "known" if self.is_relocatable else "unknown",
+            "the setting host_flags": self.host_flags,
+            # Each of these three lists is empty, or follows from the architectures.
+            "narrowing": "on" if rewriting.pop("narrow") else "off",
+            "the choice of architectures": "stated" if rewriting.pop("named_gpus") else "automatic",
+            "replacing outdated architectures": "on" if rewriting.pop("targets") else "off",
+            "debug information": rewriting.pop("debug_info"),
+            "what cudabuild changes or repairs": digest(rewriting),
+            "cudabuild's generation": _OLDEST_WHEELS_SERVED,
         }
-        return digest(facts) if self.source else None
+
+    def _toolchain_for_anyone(self) -> Table:
+        """Give it without the folders that each user has anew: Python's, a fetched toolkit."""
+        toolchain, fetched = self.toolchain, self.fetched_toolkit
+        roots = [root for root in map(Path, toolchain.components) if root.is_relative_to(fetched)]
+        shared = toolchain._replace(
+            components=tuple(text.replace(str(fetched), "") for text in toolchain.components),
+            files=tuple(file for file in toolchain.files if not file.is_relative_to(fetched)),
+        ).to_json()
+        wheels = {info.name for root in roots for info in root.parent.parent.glob("*.dist-info")}
+        del shared["python"]  # what the build reads of it is compared
+        return {**shared, "fetched": sorted(wheels)}
+
+    @property
+    def wheel_key(self) -> str | None:
+        return digest(self.wheel_facts) if self.source else None
 
     def to_stamp(self) -> Table:
         stamp = {"format": 1, **self.toolchain.to_stamp(self.uses_torch)}
         return {**stamp, "variables": self.switches, "debug_info": self.rewriting["debug_info"]}
 
     def to_json(self) -> Table:
-        """Give it for the record, with only a digest of the environment, which may hold secrets."""
+        """Give it for the record."""
         return {
             **self._asdict(),
             "toolchain": {**self.toolchain.to_json(), **self.toolchain.to_stamp(self.uses_torch)},
-            "environment": digest(self.environment),
             "gpus_in_sight": list(map(str, self.gpus_in_sight)),
             "wheel_key": self.wheel_key,
         }
-
-
-def seldom_matters(variable: str) -> bool:
-    return bool(re.fullmatch(_IRRELEVANT, variable))
 
 
 def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: bool) -> BuildSpec:
@@ -131,16 +146,13 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
             if any(fnmatchcase(name, pattern) for pattern in patterns)
             and not is_secret(name, value)
         },
-        environment={
-            name: identity.portable(value.replace(str(inputs.view.folder), "<view>"))
-            for name, value in environ.items()
-            if not seldom_matters(name)
-        },
+        fetched_toolkit=Path(inputs.view.stores[1]),
         rewriting={
             "std": inputs.shim.std,
             "debug_info": inputs.shim.debug_info,
             "narrow": inputs.shim.narrow,
-            "repairs": [os.path.basename(inputs.shim.repairs), inputs.shim.targets],
+            "repairs": os.path.basename(inputs.shim.repairs),
+            "targets": inputs.shim.targets,
             "named_gpus": inputs.shim.named_gpus,
             "interpreter_cflags": inputs.shim.interpreter_cflags,
         },

@@ -10,21 +10,27 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from .._core.files import read_start
-from .._core.process import Environ
+from .._core.process import Environ, path_entries
 from .._core.requirements import canonical_name
 from .._core.storage import digest
+from .._frontends.installer_cache import is_isolated_environment
 from .._host.installed import Distribution, list_distributions
 from .._runtime.execute.cache_key import cpu_identity
+from .._runtime.rewrite.programs import is_executable
+from . import wheel_variables
 
 FILE, FOLDER, PATH, MODULE, PACKAGE = "file", "folder", "path", "module", "package"
 LINK, VARIABLE, CPU, PLACE, PLUGINS = "link", "variable", "processor", "place", "plugins"
+PROGRAM, LIBRARY, VARIABLES, LOADER = "program", "library", "variables", "loader"
 ABSENT = ""
 ENVIRONMENT, VIEW, TOOLS, HOME = "<env>", "<view>", "<tools>", "<home>"
+PYTHON, STATE = "<python>", "<state>"
+_LARGEST_TEXT = 1 << 20
 # A link takes only symbols from a shared library. They, and its build id, lie at its start.
 _SHARED_LIBRARY_SAMPLE = 16 << 20
 _SETUPTOOLS_PLUGIN = re.compile(r"^\[(distutils|setuptools)\.", re.MULTILINE)
@@ -34,37 +40,73 @@ class Surroundings:
     """Tells the present state of inputs."""
 
     def __init__(
-        self, roots: Mapping[str, Path], import_path: Sequence[Path], environ: Environ
+        self,
+        roots: Mapping[str, Path],
+        import_path: Sequence[Path],
+        environ: Environ,
+        named_in_key: Iterable[Path] = (),
     ) -> None:
-        """`roots`: the folders that differ between environments, by a name such as `<env>`."""
-        self.roots = {name: str(folder) for name, folder in roots.items()}
-        spellings = {
+        """`roots`: the folders that differ between environments, by a name such as `<env>`.
+
+        One of `named_in_key` keeps its name in a home: colleagues may all use it there.
+        """
+        self.roots = {name: str(folder) for name, folder in roots.items() if folder.name}
+        self.environ = environ
+        self._names = {
             spelling: name
             for name, folder in self.roots.items()
             for spelling in (os.path.realpath(folder), folder)
         }
-        self._longest_first = sorted(spellings.items(), key=lambda item: -len(item[0]))
+        others = [folder for folder, name in self._names.items() if name != HOME]
+        for folder in named_in_key:
+            if folder.name and not any(map(folder.is_relative_to, others)):
+                for spelling in (os.path.realpath(folder), str(folder)):
+                    self._names.setdefault(spelling, spelling)
+        longest_first = sorted(self._names, key=len, reverse=True)
+        self._any_root = re.compile(f"({'|'.join(map(re.escape, longest_first))})(?![\\w.-])")
+        self.folders = longest_first  # the roots, and those named in the key
         self._import_path = import_path
-        self._environ = environ
         self._states: dict[str, str] = {}
 
     def portable(self, path: str) -> str:
-        for folder, name in self._longest_first:
-            if path == folder or path.startswith(folder + "/"):
-                return name + path[len(folder) :]
+        found = self._any_root.match(path)
+        if found and path[found.end() :][:1] in ("", "/"):
+            return self._names[found[0]] + path[found.end() :]
         return path
+
+    def _portable_text(self, text: str) -> str:
+        """If a root's name gets from there into the wheel, the wheel is tied to that root."""
+        return self._any_root.sub(lambda found: self._names[found[0]], text)
+
+    @cached_property
+    def program_folders(self) -> list[str]:
+        """The build's PATH, with its build requirements' programs."""
+        entries = [one for one in path_entries("PATH", self.environ) if one.startswith("/")]
+        entries[1:1] = [f"{self.roots[TOOLS]}/bin"] if TOOLS in self.roots else []
+        return [entry for entry in entries if not is_isolated_environment(entry)]
 
     def actual(self, portable: str) -> str:
         root, slash, rest = portable.partition("/")
         return self.roots.get(root, root) + slash + rest
 
-    def first_difference(self, stored: Mapping[str, str]) -> str | None:
-        """Give the first input whose state is not the stored one, as a person would name it."""
+    def differences(self, stored: Mapping[str, str]) -> Iterator[str]:
+        """Yield each input whose state is not the stored one, as a person would name it."""
         for name, state in stored.items():
-            if self.state(name) != state:
-                kind, _, subject = name.partition(" ")
-                return f"the {kind} {self.actual(subject)}".strip()
-        return None
+            if self.state(name) == state:
+                continue
+            kind, _, subject = name.partition(" ")
+            if kind == VARIABLES:  # each that was set is an input by itself
+                added = [n for n in self.state(name).split() if f"{VARIABLE} {n}" not in stored]
+                yield from (f"the {VARIABLE} {variable}" for variable in added)
+            elif kind == LOADER:
+                yield f"whether LD_LIBRARY_PATH has {self.actual(subject)}"
+            elif kind == PLACE:
+                yield f"the folder {state}, which the wheel names,"
+            else:
+                yield f"the {kind} {self.actual(subject)}".strip()
+
+    def first_difference(self, stored: Mapping[str, str]) -> str | None:
+        return next(self.differences(stored), None)
 
     def state(self, name: str) -> str:
         if name not in self._states:
@@ -73,20 +115,33 @@ class Surroundings:
         return self._states[name]
 
     def _find_state(self, kind: str, subject: str) -> str:
-        if kind in _STATE_ON_DISK:
+        if (kind, subject) == (FOLDER, f"{ENVIRONMENT}/include") and _is_bare(self.actual(subject)):
+            return ABSENT  # venv makes an empty folder in there, and uv does not
+        if kind in _STATE_ON_DISK or kind == FILE:
             try:
+                if kind == FILE:
+                    return self._content(subject)
                 return _STATE_ON_DISK[kind](self.actual(subject))
             except (FileNotFoundError, NotADirectoryError):
                 return ABSENT
-            except OSError as error:
-                return type(error).__name__
+            except OSError as error:  # what lies in a colleague's closed folder, no build finds
+                return type(error).__name__ if os.path.lexists(self.actual(subject)) else ABSENT
         if kind == MODULE:
             return self._modules.get(subject, ABSENT)
         if kind == PACKAGE:
             found = self._distributions.get(canonical_name(subject))
             return found.version if found else ABSENT
         if kind == VARIABLE:  # as a digest, since it may be a secret
-            return digest(self._environ.get(subject))
+            value = self.environ.get(subject)
+            return digest(value and self._portable_text(_without_isolation(value)))
+        if kind == VARIABLES:
+            return " ".join(wheel_variables.members(subject, self.environ))
+        if kind == PROGRAM:
+            return self._first(is_executable, self.program_folders, subject)
+        if kind == LIBRARY:
+            return self._first(os.path.isfile, self._library_folders, subject)
+        if kind == LOADER:  # then a binary that is linked there gets it as a run path
+            return str(self.actual(subject) in self._library_folders)
         if kind == PLACE:
             return self.actual(subject)
         if kind == PLUGINS:
@@ -94,6 +149,25 @@ class Surroundings:
                 sorted(one.pin for one in self._distributions.values() if _plugs_in(one))
             )
         return digest(cpu_identity())
+
+    def _first(self, test: Callable[[str], bool], folders: Sequence[str], name: str) -> str:
+        found = filter(test, (os.path.join(folder, name) for folder in folders))
+        return self.portable(os.path.normpath(next(found, "/"))).removesuffix("/")
+
+    def _content(self, portable: str) -> str:
+        path = self.actual(portable)
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return _file_type(path)
+        if path != portable and status.st_size < _LARGEST_TEXT:
+            content = Path(path).read_bytes()
+            if b"\0" not in content and any(os.fsencode(root) in content for root in self._names):
+                return digest(self._portable_text(os.fsdecode(content)))  # as in a script's #!
+        return _checksum(path, status.st_size)
+
+    @cached_property
+    def _library_folders(self) -> list[str]:
+        return list(map(os.path.normpath, path_entries("LD_LIBRARY_PATH", self.environ)))
 
     @cached_property
     def _distributions(self) -> dict[str, Distribution]:
@@ -114,11 +188,13 @@ def _plugs_in(distribution: Distribution) -> bool:
     return bool(_SETUPTOOLS_PLUGIN.search(read_start(distribution.info / "entry_points.txt")))
 
 
-def _content(path: str) -> str:
-    status = os.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        return _file_type(path)
-    total = hashlib.sha256(str(status.st_size).encode())
+def _without_isolation(value: str) -> str:
+    """The installer's environment for one build has a new name each time; the key has its pins."""
+    return ":".join(entry for entry in value.split(":") if not is_isolated_environment(entry))
+
+
+def _checksum(path: str, size: int) -> str:
+    total = hashlib.sha256(str(size).encode())
     is_shared_library = re.search(r"\.so(\.\d+)*$", path)
     with open(path, "rb") as file:
         while block := file.read(_SHARED_LIBRARY_SAMPLE):
@@ -133,8 +209,15 @@ def _listing(path: str) -> str:
     return digest(names) if names else ABSENT
 
 
+def _is_bare(folder: str) -> bool:
+    return not any(
+        files or any(os.path.islink(f"{parent}/{name}") for name in folders)
+        for parent, folders, files in os.walk(folder)
+    )
+
+
 def _file_type(path: str) -> str:
     return stat.filemode(os.stat(path).st_mode)[0]
 
 
-_STATE_ON_DISK = {FILE: _content, FOLDER: _listing, PATH: _file_type, LINK: os.readlink}
+_STATE_ON_DISK = {FOLDER: _listing, PATH: _file_type, LINK: os.readlink}

@@ -9,22 +9,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
 from .._core.files import read_start
+from .._host.system import SYSTEM_LIBRARY_FOLDERS
 from .._runtime.reads import journal
-from . import wheel_inputs
-from .spec import seldom_matters
+from . import wheel_inputs, wheel_variables
 from .wheel_inputs import Surroundings
 
-# How many compiles run at once changes no binary.
-_JOB_COUNT = re.compile(r"MAX_JOBS|NVCC_THREADS|CMAKE_BUILD_PARALLEL_LEVEL|\w+_N_WORKERS")
-_VARIABLE = re.compile(r"[\"'${]([A-Z][A-Z0-9_]+)\b")
 _SYSTEM_LIBRARIES = ("/usr/lib", "/lib")
 _NO_INPUT = re.compile(
     r"^/(proc|sys|dev)(/|$)"
     r"|\.(dist|egg)-info(/|$)"  # noted as a package, where one was asked for by name
     r"|/__pycache__(/|$)"
     r"|/pip-modern-metadata-"  # where pip has the metadata written
+    r"|/views/\w+/.*/stubs/libcuda\.so$"  # each view makes its own, from the toolkit's cuda.h
     r"|/pip-build-env-|/builds-v\d+/"  # an installer's isolation, whose versions are in the key
 )
+_SHARED_LIBRARY = re.compile(r"/lib[^/]+\.so(\.\d+)*$")
 _BYTE_CODE = re.compile(r"__pycache__/([^/]+?)\.[^./]+(\.opt-\d)?\.pyc$")
 _HAS_INCLUDE = re.compile(rb'__has_include(?:_next)?\s*\(\s*[<"]([^>"\n]+)')
 # What __FILE__ and debug information leave in a binary. Nothing opens such a path.
@@ -49,20 +48,30 @@ def list_inputs(
     if of(journal.CPU) or "/proc/cpuinfo" in of(journal.FILES):
         names.append(wheel_inputs.CPU)
     files = {_BYTE_CODE.sub(r"\1.py", path) for path in of(journal.FILES)}
-    names += [f"{wheel_inputs.VARIABLE} {name}" for name in _named_variables(files, own[0])]
+    scripts = [Path(file) for file in files if file.startswith(f"{own[0]}/") and file[-3:] == ".py"]
+    programs, tried = _lookups(of(journal.PROGRAMS), here)
+    for kind, subjects in (
+        (wheel_inputs.VARIABLES, wheel_variables.groups_read(noted)),
+        (wheel_inputs.VARIABLE, wheel_variables.variables_read(noted, scripts, here.environ)),
+        (wheel_inputs.PROGRAM, programs),
+        (wheel_inputs.LIBRARY, of(journal.LIBRARIES)),
+    ):
+        names += [f"{kind} {subject}" for subject in sorted(subjects)]
     packages = sorted({*of(journal.PACKAGES), *of(journal.MODULES)})
     names += [f"{wheel_inputs.PACKAGE} {name}" for name in packages]
     names += [f"{wheel_inputs.MODULE} {name}" for name in sorted(of(journal.MODULES))]
 
     made = {_tidy(path) for path in (*of(journal.MADE), *map(str, own))}
-    above = {str(parent) for folder in own for parent in folder.parents}  # makedirs tests them
+    existing = [*own, *map(Path, here.roots.values())]
+    above = {str(parent) for folder in existing for parent in folder.parents}  # makedirs tests them
     headers = set(map(_tidy, of(journal.HEADERS)))
     tested = {*of(journal.MISSED), *_tested_names(headers)}
     candidates = {os.path.join(start, name) for start in of(journal.SEARCHED) for name in tested}
     for kind, paths in (
         (wheel_inputs.FILE, {*files, *headers}),
         (wheel_inputs.FOLDER, {*of(journal.FOLDERS), *_searched(headers, of(journal.SEARCHED))}),
-        (wheel_inputs.PATH, {*of(journal.PATHS), *candidates} - above),
+        (wheel_inputs.PATH, {*of(journal.PATHS), *candidates, *tried} - above),
+        (wheel_inputs.LOADER, _linked_folders(files)),
         (wheel_inputs.LINK, of(journal.LINKS)),
     ):
         for path in sorted(set(map(_tidy, paths))):
@@ -78,13 +87,20 @@ def list_inputs(
     return names
 
 
-def places_in(wheel: Path, here: Surroundings, roots: Iterable[str]) -> list[str]:
-    """Give the input for each of `roots` whose folder the wheel names: it works only there."""
-    patterns = {}
-    for root in roots:
-        spellings = {here.roots[root], os.path.realpath(here.roots[root])}
-        either = b"|".join(re.escape(os.fsencode(spelling)) for spelling in spellings)
-        patterns[root] = b"(?:" + either + rb")(?![\w.-])"
+def places_in(
+    wheel: Path, here: Surroundings, roots: Iterable[str], own: Sequence[Path] = ()
+) -> list[str]:
+    """Give the input for each of `roots` whose folder the wheel names: it works only there.
+
+    A path does not count for the home if it lies in a folder that the key names, or in one of
+    `own`, which no wheel can rely on.
+    """
+    patterns = {root: _any_of([here.roots[root]]) for root in roots}
+    if wheel_inputs.HOME in patterns:
+        home = here.roots[wheel_inputs.HOME]
+        inner = [folder for folder in (*map(str, own), *here.folders) if _is_below(folder, home)]
+        if inner:
+            patterns[wheel_inputs.HOME] = b"(?!%s)%s" % (_any_of(inner), _any_of([home]))
     found: set[str] = set()
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.namelist():
@@ -92,15 +108,43 @@ def places_in(wheel: Path, here: Surroundings, roots: Iterable[str]) -> list[str
                 continue
             content = archive.read(member)
             unless = b"(?!" + _IN_A_HEADER_FOLDER + b")" if content[:4] == b"\x7fELF" else b""
-            found.update(root for root in patterns if re.search(patterns[root] + unless, content))
+            for root, pattern in patterns.items():
+                is_named = any(spelt in content for spelt in _spellings([here.roots[root]]))
+                if is_named and re.search(pattern + unless, content):
+                    found.add(root)
     return [f"{wheel_inputs.PLACE} {root}" for root in sorted(found)]
 
 
-def _named_variables(files: Set[str], source: Path) -> list[str]:
-    """Give those outside the key that the package's scripts spell, and so may ask for."""
-    scripts = (Path(file) for file in files if file.startswith(f"{source}/") and file[-3:] == ".py")
-    spelt = {name for script in scripts for name in _VARIABLE.findall(read_start(script))}
-    return sorted(name for name in spelt if seldom_matters(name) and not _JOB_COUNT.fullmatch(name))
+def _spellings(folders: Iterable[str]) -> set[bytes]:
+    return {os.fsencode(spelt) for one in folders for spelt in (one, os.path.realpath(one))}
+
+
+def _any_of(folders: Iterable[str]) -> bytes:
+    return b"(?:" + b"|".join(map(re.escape, _spellings(folders))) + rb")(?![\w.-])"
+
+
+def _is_below(folder: str, top: str) -> bool:
+    return os.path.realpath(folder).startswith(os.path.realpath(top) + "/")
+
+
+def _lookups(noted: Set[str], here: Surroundings) -> tuple[set[str], set[str]]:
+    """Give the programs that were looked for on the user's PATH, and the other places tried."""
+    programs, paths = set[str](), set[str]()
+    usual = set(map(os.path.normpath, here.program_folders))
+    users = {folder for folder in usual if here.portable(folder) != f"{wheel_inputs.TOOLS}/bin"}
+    for name, _, listed in (lookup.partition("\0") for lookup in noted):
+        folders = set(map(os.path.normpath, listed.split(":")))
+        if folders >= users:
+            programs.add(name)
+            folders -= usual
+        paths.update(os.path.join(folder, name) for folder in folders)
+    return programs, paths
+
+
+def _linked_folders(files: Set[str]) -> set[str]:
+    libraries = filter(os.path.isfile, filter(_SHARED_LIBRARY.search, files))
+    folders = {os.path.dirname(os.path.normpath(library)) for library in libraries}
+    return folders.difference(SYSTEM_LIBRARY_FOLDERS)
 
 
 def _stands_for_other_files(path: str) -> bool:

@@ -42,10 +42,11 @@ class Build:
             "outside/libthin.a": "!<thin>\n",
             "outside/map": "{};",
             "outside/text": "1",
-            "site/helper.py": "",
+            "site/helper.py": "import os\ndef ask(name): return os.getenv(name)\n",
             "site/dep-1.dist-info/METADATA": "Name: dep\nVersion: 1\n",
         }.items():
             write(folder / name, text)
+        write(folder / "outside/script", "#!/bin/sh\n", executable=True)
 
     def look(self):
         return Surroundings({"<env>": self.folder / "site"}, [self.folder / "site"], self.environ)
@@ -73,8 +74,12 @@ def build(tmp_path):
         ("pathlib.Path('../outside/new').is_file()", "outside/new", "outside/new"),
         ("os.path.getsize('../outside/text')", "outside/text", "outside/text"),
         ("glob.glob('../outside/*.x')", "outside/new.x", "outside"),
-        ("shutil.which('tool')", "first/tool", "first/tool"),
-        ("os.system('type tool')", "first/tool", "first/tool"),
+        ("shutil.which('tool')", "first/tool", "program tool"),
+        ("shutil.which('tool', path='../outside')", "outside/tool", "outside/tool"),
+        ("os.system('type tool')", "first/tool", "program tool"),
+        ("run('git --version')", "first/git", "program git"),
+        (COMPILE, "first/as", "program as"),
+        (LINK, "first/ld", "program ld"),
         ("import helper", "site/helper.py", "site/helper.py"),
         ("importlib.util.find_spec('optional')", "site/optional.py", "optional"),
         ("importlib.metadata.version('dep')", "site/dep-0.dist-info/METADATA", "dep"),
@@ -93,7 +98,7 @@ def test_a_change_to_what_was_read_is_seen(build, code, changed, named):
     write(build.folder / "site/unrelated-1.dist-info/METADATA")
     write(build.folder / "site/unrelated.py")
     assert build.look().first_difference(inputs) is None
-    write(build.folder / changed, PLUGIN)
+    write(build.folder / changed, PLUGIN, executable=True)
     assert build.look().first_difference(inputs).endswith(named)
 
 
@@ -106,14 +111,53 @@ def test_a_link_that_leads_elsewhere_is_seen(build):
     assert build.look().first_difference(inputs) == f"the link {link}"
 
 
-def test_a_variable_counts_if_the_package_asks_for_it(build):
-    copied = build.inputs_of("dict(os.environ); os.environ.copy(); os.getenv('MAX_JOBS')")
-    asked = build.inputs_of("os.environ.copy()['USER']; 'SLURM_JOB_ID' in os.environ")
-    assert "one" not in str(asked.values())
-    build.environ |= {"MAX_JOBS": "2", "SLURM_JOB_ID": "7"}
-    assert build.look().first_difference(asked) == "the variable SLURM_JOB_ID"
-    build.environ["USER"] = "two"
-    assert build.look().first_difference(copied) is None
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("os.getenv('MINE')", "MINE"),
+        ("'SLURM_JOB_ID' in os.environ", "SLURM_JOB_ID"),
+        ("os.environ.get('DS_' + 'OP')", "DS_OP"),
+        ("os.environb.get(b'MINE')", "MINE"),
+        ("os.environ.setdefault('MINE', '1')", "MINE"),
+        ("os.path.expandvars('${mine}')", "mine"),
+        ("import getpass; getpass.getuser()", "USER"),
+        ("os.environ['PATH'].split(':')", "PATH"),
+        ("import helper; helper.ask('MINE')", "MINE"),
+        ("[n for n in os.environ if n[:3] == 'DS_']", "DS_OP"),
+        ("dict(os.environ).get('mine')", "mine"),
+        ("os.environ.copy()['USER']", "USER"),
+        ("run('../outside/script --version')", "ANY"),
+        ("", "CPATH"),
+        ("", "NVCC_APPEND_FLAGS"),
+        ("", "LD_RUN_PATH"),
+    ],
+)
+def test_a_variable_counts_if_the_build_may_have_read_it(build, code, name):
+    inputs = build.inputs_of(code)
+    assert "one" not in inputs.values()
+    build.environ |= {"MAX_JOBS": "2", "SSH_TTY": "2"}
+    assert build.look().first_difference(inputs) is None
+    build.environ[name] = build.environ.get(name, "") + ":/other"
+    assert list(build.look().differences(inputs)) == [f"the variable {name}"]
+
+
+def test_a_colleagues_variables_and_path_do_not_count(build):
+    code = "import helper; helper.ask('USER'); os.getenv('MAX_JOBS'); shutil.which('tool')\n"
+    inputs = build.inputs_of(f"{code}{COMPILE}; {LINK}")
+    build.environ = {"PATH": "/two/bin:/usr/bin:/bin", "USER": "two", "SCRATCH": "/scratch/two"}
+    build.environ["LD_LIBRARY_PATH"] = "/two/lib"
+    assert build.look().first_difference(inputs) is None
+
+
+def test_what_the_loader_would_find_counts(build):
+    write(build.folder / "outside/libshared.so", "\x7fELF")
+    code = (
+        "import ctypes, contextlib\nwith contextlib.suppress(OSError): ctypes.CDLL('libshared.so')"
+    )
+    loads, links = build.inputs_of(code), build.inputs_of("run('gcc -L../outside -lshared')")
+    build.environ["LD_LIBRARY_PATH"] = f"{build.folder}/outside"
+    assert build.look().first_difference(loads) == "the library libshared.so"
+    assert build.look().first_difference(links).endswith(f"PATH has {build.folder}/outside")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import os
 import re
 
 from ..execute.process import run_and_capture
-from ..rewrite.programs import compiler_environment
+from ..rewrite.programs import compiler_environment, which
 from ..rewrite.unit import SOURCE_ENDINGS, Unit
 from . import journal
 
@@ -32,6 +32,7 @@ def note_unit(unit: Unit, files: list[str] | None, environ: dict[str, str]) -> N
     journal.note(path, journal.MADE, [_absolute(unit.output)])
     journal.note(path, journal.HEADERS, map(_absolute, files))
     _note_search(path, unit.include_dirs, environ)
+    _note_helpers(path, ["as"], environ)
     if unit.is_native:
         journal.note(path, journal.CPU, [unit.source])
 
@@ -39,10 +40,14 @@ def note_unit(unit: Unit, files: list[str] | None, environ: dict[str, str]) -> N
 def note_line(is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
     """For a line that is no unit: a link, a query, or a test of the compiler."""
     path, pieces = environ[journal.VARIABLE], _split(argv[1:])
+    journal.note_if_script(path, which(argv[0], environ))
     outputs = _values(pieces, ("-o", "--output-file"))
     journal.note(path, journal.MADE, map(_absolute, outputs))
     inputs = [piece for piece in pieces if piece not in outputs and os.path.isfile(piece)]
     journal.note(path, journal.FILES, map(_absolute, inputs + _libraries(pieces, environ)))
+    if inputs or outputs:
+        linkers = [f"ld.{kind}" for kind in _values(pieces, ("-fuse-ld",))]
+        _note_helpers(path, ["as", "ld", *linkers], environ)
     if "native" in pieces:
         journal.note(path, journal.CPU, argv[:1])
     sources = [name for name in inputs if name.endswith(SOURCE_ENDINGS)]
@@ -56,6 +61,13 @@ def note_line(is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
         journal.note(path, journal.HEADERS, map(_absolute, headers))
         journal.note(path, journal.MISSED, (name for name in headers if not os.path.exists(name)))
     journal.note(path, journal.UNSEEN, [f"not all that {name} reads is known" for name in unlisted])
+
+
+def _note_helpers(path: str, names: list[str], environ: dict[str, str]) -> None:
+    """A compiler takes its assembler and its linker from PATH."""
+    for name in names:
+        journal.note_lookup(path, name, map(_absolute, environ.get("PATH", "").split(":")))
+        journal.note(path, journal.FILES, [_absolute(which(name, environ))])
 
 
 def _absolute(name: str) -> str:

@@ -33,9 +33,10 @@ class Launch:
 
     def note(self, argv: list[str]) -> None:
         program = which(argv[0], self._environ)
+        self._note_lookups(argv[:1])
         if "/" not in program:
-            self._note_lookups(argv[:1])  # it cannot start, until someone installs it
-        elif not self._is_understood(os.path.join(self._cwd, program), argv[1:]):
+            return  # it cannot start, until someone installs it
+        if not self._is_understood(os.path.join(self._cwd, program), argv[1:]):
             journal.note(self._journal, journal.UNSEEN, [f"it ran {os.path.basename(program)}"])
 
     def _is_understood(self, program: str, words: list[str]) -> bool:
@@ -50,6 +51,8 @@ class Launch:
             has_hook = self._environ.get("PYTHONPATH", "").startswith(_hook_folder())
             return is_watched and has_hook and not re.match(r"-\w*[IES]", "".join(words[:1]))
         journal.note(self._journal, journal.FILES, [program])
+        if name != "which" and not name.startswith(("ldconfig", "nvidia-smi")):
+            journal.note_if_script(self._journal, program)
         return is_query or name in _READS_NOTHING or self._note_tool(name, program, words)
 
     def _note_tool(self, name: str, program: str, words: list[str]) -> bool:
@@ -86,9 +89,13 @@ class Launch:
         return True
 
     def _note_lookups(self, names: list[str]) -> None:
-        folders = self._environ.get("PATH", "").split(":")
-        paths = (os.path.join(self._cwd, folder, name) for folder in folders for name in names)
-        journal.note(self._journal, journal.PATHS, paths)
+        entries = self._environ.get("PATH", os.defpath).split(":")
+        folders = [os.path.join(self._cwd, entry) for entry in entries]
+        for name in names:
+            if "/" in name:
+                journal.note(self._journal, journal.PATHS, [os.path.join(self._cwd, name)])
+            else:
+                journal.note_lookup(self._journal, name, folders)
 
     def _note_ninja(self, words: list[str]) -> bool:
         """Understand a file like torch's, in which each rule is one call of a compiler's shim."""
@@ -98,6 +105,8 @@ class Launch:
             text = file.read()
         if re.search(r"^(include|subninja) ", text, re.MULTILINE):
             return False
+        if "$$" in text:  # ninja's way to leave a variable to the shell
+            journal.note(self._journal, journal.ALL_VARIABLES, ["ninja"])
         variables = dict(re.findall(r"^(\w+) = (.*)", text, re.MULTILINE))
         for first, rest in re.findall(r"^\s+command = (\S+)(.*)", text, re.MULTILINE):
             if re.search(r"[|&;`]", rest) or not _is_shim(variables.get(first[1:], first)):
