@@ -22,7 +22,9 @@ COMMANDS = {
     "patch": "print a source tree's repairs as a diff for git apply",
     "report": "print what a support ticket needs, with secrets masked",
     "submit": "run a build as a Slurm job",
-    "cache": "show, prune or clear the caches",
+    "freeze": "print this environment's extensions, and how they were built, as TOML",
+    "restore": "build the extensions of such a file in this environment",
+    "cache": "show, list, prune or clear the caches",
     "config": "show every setting and where it came from",
     "modulefile": "print a modulefile for this installation",
     "completion": "print a shell's completion script",
@@ -32,7 +34,10 @@ FORMATS = {
     "modulefile": ("lua", "tcl"),
     **dict.fromkeys(("run", "doctor", "explain", "verify", "cache", "config"), ("text", "json")),
 }
-CHOICES = {"cache": ("show", "prune", "clear", "setup"), "completion": ("bash", "zsh", "fish")}
+CHOICES = {
+    "cache": ("show", "list", "prune", "clear", "setup"),
+    "completion": ("bash", "zsh", "fish"),
+}
 _OPERANDS = {"env": "PACKAGE", "doctor": "PACKAGE|PATH", "verify": "WHEEL|LIBRARY|PACKAGE"}
 _ENV_PROGRAM_WORD = r"[^-][^=]*=|-[uiC]|--(unset|ignore-env|chdir)|-$"
 _PATCH_PROGRAM_WORD = r"-[pdi]|--(strip|dir|input)"
@@ -133,6 +138,9 @@ def command_parser(name: str) -> _Parser:
         parser.add_argument("choice", nargs="?", default=CHOICES[name][0], choices=CHOICES[name])
     if name == "patch":
         parser.add_argument("operands", nargs=1, metavar="PATH")
+    if name == "restore":
+        parser.add_argument("operands", nargs=1, metavar="FILE|-")
+        parser.add_argument("--dry-run", action="store_true", help="show the plan, and run nothing")
     if name == "explain":
         parser.add_argument("log", nargs="?", default=None, metavar="LOG|-")
     if name == "doctor":
