@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+from .._core.group_cache import OBJECTS_FOLDER
 from .._core.process import Environ
 from .._core.settings import Settings
 from .._core.storage import Storage
 from .._core.versions import parse_size
 from .._runtime.protocol import ObjectCacheSettings
-
-OBJECTS_FOLDER = "objects"
 
 
 def object_cache_settings(
@@ -18,7 +17,7 @@ def object_cache_settings(
     if not settings.object_cache or environ.get("CCACHE_DISABLE"):
         return None
     return ObjectCacheSettings(
-        dir=str(storage.cache / OBJECTS_FOLDER),
+        dir=str(storage.common / OBJECTS_FOLDER),
         shared=[f"{folder}/{OBJECTS_FOLDER}" for folder in settings.shared_cache],
         limit=parse_size(settings.cache_size) // 2,  # the other half is for wheels
     )
