@@ -18,5 +18,6 @@ class Cudabuild(Package):
         mkdirp(private)
         install = Executable("modulefiles/install")
         install.add_default_env("PYTHON", spec["python"].command.path)
+        # Add "--wheels", DIR for no network, and "--settings", DIR for the site's settings.
         install(private)
         symlink(os.path.join(private, "share/cudabuild/bin"), prefix.bin)
