@@ -24,6 +24,7 @@ from .._runtime import protocol
 from .._runtime.rewrite import search_paths
 from .._runtime.rewrite.inputs import read_view
 from .._runtime.rewrite.programs import is_shim
+from .._runtime.rewrite.usage import note_use
 from . import launchers, view_files, view_layout
 from .cuda.driver_stub import make_driver_stub
 from .cuda.toolkit import option_table
@@ -75,7 +76,7 @@ def describe_view(
 ) -> View:
     """Work out a view without writing it. Its name is a digest of all that is in it."""
     links, identity = view_layout.links(toolchain, listings), identify(toolchain)
-    views = _views_folder(storage)
+    views = views_folder(storage)
     stores = [str(storage.state / name) for name in ("views", "toolkits")]
     notes = []
     if views.parent != storage.state:
@@ -119,7 +120,7 @@ def _is_plain(path: Path) -> bool:
     return re.fullmatch(_PLAIN_PATH, str(path)) is not None
 
 
-def _views_folder(storage: Storage) -> Path:
+def views_folder(storage: Storage) -> Path:
     for parent in (storage.state, storage.cache / "state"):
         if _is_plain(parent):
             return parent / "views"
@@ -188,11 +189,13 @@ def make_view(view: View, environ: Environ) -> None:
     """Make the view in one step, or mend what a purge or a crash has done to it."""
     try:
         if view.folder.is_dir():
+            note_use(str(view.folder))  # first, so that no `cache prune` takes it meanwhile
             _fill(view.folder, view, environ)
             return
         partial = view.folder.with_name(f".{view.folder.name}.{os.urandom(4).hex()}")
         try:
             _fill(partial, view, environ)
+            note_use(str(partial))
             partial.rename(view.folder)
         except OSError:
             if not view.folder.is_dir():  # else another job has placed it
