@@ -9,7 +9,6 @@ import os
 import re
 import traceback
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from .._core.config import Config, load_config
@@ -111,8 +110,4 @@ def _settings(config: Config, mistakes: list[UserError], masker: Masker) -> Iter
 
 
 def _last_build(config: Config, environ: Environ) -> Iterator[str]:
-    try:
-        storage = locate_storage(config.settings, environ)
-    except UserError:  # the toolchain's part has said why; the records may lie elsewhere
-        storage = locate_storage(replace(config.settings, cache_dir=""), environ)
-    yield from last_build.lines(storage)
+    yield from last_build.lines(locate_storage(config.settings, environ))

@@ -1,5 +1,8 @@
 """A site's modules come before anything that we would fetch or have installed."""
 
+import json
+import random
+
 import pytest
 
 from cudabuild._host import module_catalog
@@ -155,3 +158,25 @@ def test_cmake_finds_on_its_second_run_what_a_module_brought(shell):
     write(shell.folder / "CMakeLists.txt", "\n".join(lines))
     done = shell.cudabuild("--auto-modules", "cmake", "-B", "build", ".")
     assert "Found CUDNN" in done.stdout and "module load cudnn/9.1.0" in done.stderr
+
+
+def test_the_routes_that_we_read_are_those_of_lmods_own_json(shell):
+    shell.use_modules("lmod")
+    chance, levels = random.Random(15), [shell.modulepath]
+    for number in range(40):
+        family = chance.choice(["gcc", "g++", "cuda-toolkit", "lib/cuda", "Open_MPI"])
+        parent, lines = chance.choice(levels), []
+        if number % 3 == 0:
+            levels.append(shell.folder / f"level{number}")
+            lines = [f'prepend_path("MODULEPATH", "{levels[-1]}")']
+        name = f"parent/{number}" if lines else f"{family}/{chance.randint(1, 3)}.0-x"
+        hierarchy.modulefile(parent, name, *lines)
+    told = shell.run(hierarchy.LMOD.with_name("spider"), "-o", "spider-json", shell.modulepath)
+    expected = {}
+    for entry in (one for files in json.loads(told.stdout).values() for one in files.values()):
+        routes = map(tuple, entry.get("parentAA") or [()])
+        expected.setdefault(entry["fullName"], set()).update(routes)
+    catalog, environ = module_catalog.Catalog(), {**shell.env, "LMOD_LANG": "de"}
+    routes = catalog.routes(catalog.in_hierarchy(environ), environ)
+    assert {name: set(found) for name, found in routes.items()} == expected
+    assert max(len(route) for found in expected.values() for route in found) > 2

@@ -57,6 +57,9 @@ def test_each_broken_part_says_so_and_the_rest_is_there(shell):
     assert "no module system" in parts["toolchain"] and len(parts["last build"]) < 3000
     assert "the log cannot be read" in parts["last build"]
 
+    parts = report(shell, "--cache-dir=cudabuild.toml")
+    assert "not a folder" in parts["toolchain"] and str(build) in parts["last build"]
+
     shutil.rmtree(shell.folder / "state")
     lost = shell.run("sh", "-c", f"mkdir gone; cd gone; rmdir ../gone; {CUDABUILD} report").stdout
     assert "no longer exists" in lost and "none is recorded" in lost
