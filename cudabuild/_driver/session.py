@@ -147,7 +147,7 @@ class Session:
             gate=_Gate(survey),
             installer=survey.installer,
             environment=plan.environment(for_ordinary_package(plan.shim)),
-            cache_folder=call.storage.cache,
+            cache_folder=call.storage.common,
             folder=Path(tempfile.mkdtemp(dir=self._shared or self.folder)),
             console=call.console,
             tally=self.compiles.tally,

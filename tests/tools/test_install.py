@@ -74,10 +74,11 @@ def test_a_wheel_is_built_once_for_one_toolchain(shell):
     assert install("first", "--arch=90")["compiled"] == 2
     assert gpu_code(next(shell.site.glob("tiny*.so"))) == {"sm_90"}
     assert not list(shell.folder.glob("pip-cache/wheels/**/*.whl"))
-    assert install("second", "--arch=90", SLURM_JOB_NAME="x")["wheels_reused"] == ["tiny"]
+    assert install("second", "--arch=90", ANY_VARIABLE="x")["wheels_reused"] == ["tiny"]
     assert imports(shell, shell.folder / "second/bin/python")[0] == "13000"
 
-    changed = install("third", "--arch=90", ANY_VARIABLE="1")
+    changed = install("third", "--arch=90", TINY_LIBRARIES="m")
+    assert "the variable TINY_LIBRARIES is not the same" in str(changed["messages"])
     assert (changed["wheels_reused"], changed["compiled"], changed["cached"]) == ([], 0, 2)
     other_gpu = install("fourth", "--arch=80")
     assert (other_gpu["compiled"], other_gpu["cached"]) == (1, 1)
