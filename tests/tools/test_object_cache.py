@@ -320,14 +320,14 @@ def is_hit(shell, tree, line, *options):
     return shell.record()["cached"] == 1
 
 
-def test_the_same_torch_hits_in_another_venv_and_another_torch_misses(shell, tree):
-    def compiles_in(name, version):
+def test_the_same_headers_hit_under_another_torch(shell, tree):
+    def hits(name, version, header=""):
         shell.venv(name, torch=False)
         tools.torch_files(shell.site, version, cuda="13.0")
-        write(shell.site / "torch/include/library.h")
+        write(shell.site / "torch/include/library.h", header)
         return is_hit(shell, tree, f"$CXX -c a.cpp -I{shell.site}/torch/include")
 
-    assert [compiles_in("a", "2.9.0"), compiles_in("b", "2.9.0"), compiles_in("c", "2.9.1")] == [
+    assert [hits("a", "2.9.0"), hits("b", "2.9.1"), hits("c", "2.9.1", "int changed;")] == [
         False,
         True,
         False,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from ..rewrite.inputs import ViewFacts
 from ..rewrite.unit import Unit
 from .compiler_facts import SEARCH_VARIABLES, CompilerFacts, identify_program, variables_in_key
 from .digests import digest_bytes, digest_value, read_regular_file
@@ -13,7 +14,7 @@ from .roots import Roots
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Mapping
 
 _VERSION = 1  # raise it to retire all entries
 # Only paths that the compiler follows are renamed: one inside a -D is part of the program.
@@ -26,9 +27,8 @@ def make_key(
     compiler: CompilerFacts,
     roots: Roots,
     environ: Mapping[str, str],
-    identities: Sequence[str],
+    view: ViewFacts,
 ) -> str:
-    """Return the unit's key. `identities` are those of the toolchain, and of torch if it counts."""
     names_output = bool(unit.depfile) or line.is_relocatable
     warns_of_folders = any("missing-include-dirs" in name + value for name, value in line.options)
     facts = {
@@ -47,11 +47,19 @@ def make_key(
         "existing": list(map(os.path.isdir, line.folders)) if warns_of_folders else None,
         "folders": list(map(roots.stable, compiler.folders)),
         "programs": [(roots.stable(path), identify_program(path)) for path in compiler.programs],
-        "identities": list(map(roots.stable, identities)),
+        "identities": list(map(roots.stable, identify_compilers(view))),
         "cpu": cpu_identity() if line.is_native else None,
         "variables": variables_in_key(environ),
     }
     return digest_value(facts)
+
+
+def identify_compilers(view: ViewFacts) -> list[str]:
+    """Leave out the libraries of the view's identity: they count by the headers that are read."""
+    facts = view.identity
+    folders = (n for n, fact in enumerate(facts) if fact.startswith("/"))  # after "NAME VERSION"
+    of_libraries = {m for n in folders if not facts[n - 1].startswith("cuda ") for m in (n - 1, n)}
+    return [fact for n, fact in enumerate(facts) if n not in of_libraries]
 
 
 def split_search_path(environ: Mapping[str, str], variable: str) -> list[str]:

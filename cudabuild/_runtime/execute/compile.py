@@ -17,7 +17,7 @@ from .compiler_facts import find_facts
 from .header_trace import can_trace, split_trace
 from .line import NotRepeatable
 from .object_cache import ObjectCache
-from .process import AnonymousFile, Outcome, run_and_capture
+from .process import KILLED, AnonymousFile, Outcome, run_and_capture
 from .repeatable import Repeatable, check_outputs, read_line
 from .roots import Roots
 from .store import Store
@@ -28,7 +28,6 @@ _OUT_OF_MEMORY = (
     rb"|unable to execute command: Killed|virtual memory exhausted|: out of memory"
     rb"|Catastrophic error: out of memory|LLVM ERROR: out of memory"
 )
-_KILLED_STATUS = 137
 # A KeyError is a root that this build lacks; a ValueError, a name that no file can have.
 _FAULTS = (NotRepeatable, OSError, KeyError, ValueError)
 _ROOM_WITHOUT_CACHE = 1 << 24  # for what the compilers say of themselves, in the session's folder
@@ -103,8 +102,7 @@ class Compiler:
         if not settings.objects or not self._store:
             return None
         roots = Roots.of_this_compile(settings.roots, self._view.folder)
-        identities = [*self._view.identity, settings.torch if job.unit.uses_torch else ""]
-        key = make_key(job.unit, job.line, job.compiler, roots, environ, identities)
+        key = make_key(job.unit, job.line, job.compiler, roots, environ, self._view)
         return ObjectCache(self._store, key, job, roots, environ, bool(settings.wheel_site))
 
     def _report(self, unit: Unit, error: Exception) -> None:
@@ -129,7 +127,7 @@ class Compiler:
             if wants_list and not listing:
                 listing = own_listing.path
                 argv = [*argv, "-MD", "-MF", listing]
-            outcome = self._run_admitted(unit, argv, not line.is_native, listing)
+            outcome = self._run_admitted(unit, argv, not line.is_native, listing, job)
             is_listed = wants_list and not line.skips_system_headers
             if outcome.status == 0 and is_listed and os.path.exists(listing):
                 return outcome, depfile.read(listing, job.compiler.family)
@@ -185,14 +183,19 @@ class Compiler:
         return files
 
     def _run_admitted(
-        self, unit: Unit, argv: list[str], is_portable: bool, listing: str = ""
+        self,
+        unit: Unit,
+        argv: list[str],
+        is_portable: bool,
+        listing: str = "",
+        job: Repeatable | None = None,
     ) -> Outcome:
         """Run the compiler when the parent has room for it, and again if the parent says so."""
         environ = compiler_environment(self._environ)
         for _ in range(_MAX_ATTEMPTS):
             grant = self._parent.request(Admit(unit=self._summarise(unit, is_portable)))
             if not isinstance(grant, Grant):
-                return run_and_capture(argv, environ, as_shown=True)
+                return self._run_here(job, argv, environ, None)
             command = _limit_threads(argv, grant.threads) if grant.threads < unit.threads else argv
             started = time.monotonic()
             if grant.node:
@@ -200,7 +203,7 @@ class Compiler:
 
                 outcome = compile_remotely(self._parent, unit, command, environ, listing)
             else:
-                outcome = run_and_capture(command, environ, as_shown=True)
+                outcome = self._run_here(job, command, environ, grant)
             finished = Finished(
                 status=outcome.status,
                 killed=_ran_out_of_memory(outcome),
@@ -211,6 +214,19 @@ class Compiler:
             if not (isinstance(verdict, Verdict) and verdict.retry):
                 break
         return outcome
+
+    def _run_here(
+        self, job: Repeatable | None, argv: list[str], environ: dict[str, str], grant: Grant | None
+    ) -> Outcome:
+        if job and self._settings.nvcc_steps and _has_device_code(job):
+            from ..steps.compile import Steps
+
+            steps = Steps(self._view, self._settings, self._store, self._parent)
+            try:
+                return steps.run(job, argv, environ, grant)
+            except _FAULTS as error:
+                self._parent.report_fault(f"{job.unit.source} is left to nvcc itself: {error}")
+        return run_and_capture(argv, environ, as_shown=True)
 
     def _summarise(self, unit: Unit, is_portable: bool = False) -> UnitSummary:
         return UnitSummary(
@@ -233,10 +249,14 @@ def _open_store(settings: ShimSettings, parent: Parent) -> Store | None:
     return None
 
 
+def _has_device_code(job: Repeatable) -> bool:
+    return job.unit.is_cuda and (job.unit.source.endswith(".cu") or ("x", "cu") in job.line.options)
+
+
 def _ran_out_of_memory(outcome: Outcome) -> bool:
     if outcome.status == 0:
         return False
-    return outcome.status == _KILLED_STATUS or bool(re.search(_OUT_OF_MEMORY, outcome.stderr))
+    return outcome.status == KILLED or bool(re.search(_OUT_OF_MEMORY, outcome.stderr))
 
 
 def _limit_threads(argv: list[str], threads: int) -> list[str]:

@@ -62,9 +62,8 @@ class ObjectCache:
         self._job = job
         self._roots = roots
         self._environ = environ
-        self._places = {**roots.folders, _SHELL_FOLDER: _shell_folder(environ)}
-        source = roots.folders.get("src", "")
-        self._is_temporary = makes_wheel and bool(re.search(_TEMPORARY_SOURCE, source))
+        self._places = {**roots.folders, _SHELL_FOLDER: shell_folder(environ)}
+        self._is_temporary = is_temporary(roots, makes_wheel)
 
     def has_object(self) -> bool:
         return any(self._find())
@@ -133,9 +132,7 @@ class ObjectCache:
         return result.held_by_object + result.held_by_depfile
 
     def _display(self, on_terminal: bool) -> str:
-        names = (*_DISPLAY_VARIABLES, *_TERMINAL_VARIABLES) if on_terminal else _DISPLAY_VARIABLES
-        width = terminal_width() if on_terminal else None
-        return digest_value([width, *map(self._environ.get, names)])
+        return describe_display(self._environ, on_terminal)
 
     def _move_depfile(self, text: str, then: Roots) -> str:
         if not self._has_moved(then):
@@ -154,7 +151,18 @@ class ObjectCache:
         return any(self._roots.folders.get(name) != old for name, old in then.folders.items())
 
 
-def _shell_folder(environ: Mapping[str, str]) -> str:
+def describe_display(environ: Mapping[str, str], on_terminal: bool) -> str:
+    """Digest the language and the terminal that diagnostics are written for."""
+    names = (*_DISPLAY_VARIABLES, *_TERMINAL_VARIABLES) if on_terminal else _DISPLAY_VARIABLES
+    width = terminal_width() if on_terminal else None
+    return digest_value([width, *map(environ.get, names)])
+
+
+def is_temporary(roots: Roots, makes_wheel: bool) -> bool:
+    return makes_wheel and bool(re.search(_TEMPORARY_SOURCE, roots.folders.get("src", "")))
+
+
+def shell_folder(environ: Mapping[str, str]) -> str:
     spelt = environ.get("PWD", "")
     if spelt.startswith("/") and os.path.exists(spelt) and os.path.samefile(spelt, "."):
         return spelt

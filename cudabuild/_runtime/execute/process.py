@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # the public module spends a millisecond on making enums
 
+KILLED = 128 + signal.SIGKILL
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WATCH_SECONDS = 0.25
 _STATE, _PARENT, _START_TIME = 0, 1, 19  # in /proc/PID/stat, after the name
@@ -52,7 +53,7 @@ def run_and_capture(argv: list[str], environ: dict[str, str], as_shown: bool = F
 
     With `as_shown`, its stderr is a terminal if ours is, so that it chooses the same colours.
     """
-    terminal = _open_terminal() if as_shown and os.isatty(2) else None
+    terminal = open_terminal() if as_shown and os.isatty(2) else None
     stdout = _open_anonymous_file()
     stderr = terminal[1] if terminal else _open_anonymous_file()
     child = os.fork()
@@ -65,19 +66,23 @@ def run_and_capture(argv: list[str], environ: dict[str, str], as_shown: bool = F
             os._exit(NOT_FOUND)
     shown = _read_terminal(*terminal) if terminal else b""
     _, wait_status, usage = os.wait4(child, 0)
-    code = os.waitstatus_to_exitcode(wait_status)
-    status = code if code >= 0 else 128 - code
+    status = exit_status(wait_status)
     said = shown if terminal else _read_and_close(stderr)
     outcome = Outcome(status, said, usage.ru_maxrss * 1024, _read_and_close(stdout))
     outcome.saw_terminal = terminal is not None
     return outcome
 
 
+def exit_status(wait_status: int) -> int:
+    code = os.waitstatus_to_exitcode(wait_status)
+    return code if code >= 0 else 128 - code
+
+
 def terminal_width() -> int:
     return os.get_terminal_size(2).columns
 
 
-def _open_terminal() -> tuple[int, int] | None:
+def open_terminal() -> tuple[int, int] | None:
     """Return both ends of a terminal of our stderr's size that passes bytes on as they are."""
     import fcntl
     import termios

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-OWN_ROOTS = ("src", "cwd")  # those of the project itself
+OWN_ROOTS = ("src", "cwd", "temp")  # those of the project itself
 
 
 class Roots:
@@ -22,6 +22,8 @@ class Roots:
         source = folders.get("src")
         if not source or not (os.getcwd() + "/").startswith(source + "/"):
             folders["cwd"] = os.getcwd()
+        elif os.path.basename(os.getcwd()).startswith("temp.linux-"):
+            folders["temp"] = os.getcwd()  # setuptools names it for the Python's version
         return cls({name: folder for name, folder in folders.items() if folder != "/"})
 
     def name_of(self, path: str) -> str:
