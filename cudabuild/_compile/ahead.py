@@ -7,12 +7,11 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from .._runtime.execute.process import is_running
 from .._runtime.protocol import AheadResult, Call, ClaimObject, Foreseen, ShimSettings
 from .._runtime.rewrite.changes import Change
 from .._runtime.rewrite.inputs import ViewFacts, read_settings, read_view
 from .._runtime.rewrite.remembered import VIEW_VARIABLE
-from .ahead_process import AheadProcess, put_in_place, remove_waiting
+from .ahead_process import AheadProcess, check_same_surroundings, put_in_place, remove_waiting
 from .batching import precompile_for
 from .compile_lines import real_name
 from .forecast import File, Forecast
@@ -52,25 +51,7 @@ class Scheduler:
         self.withdraw(build)
         if not foreseen.calls:
             return
-        if not is_running(foreseen.process):  # in a container, say, where paths mean other files
-            _log.debug("the build in %s is out of sight", foreseen.calls[0].folder)
-            return
-        environ = foreseen.calls[0].environ
-        try:
-            view = read_view(environ[VIEW_VARIABLE])
-        except (KeyError, OSError, ValueError) as error:
-            _log.debug("the build in %s has no view: %r", foreseen.calls[0].folder, error)
-            return
-        settings = ShimSettings.parse(read_settings(environ))
-        build.width = settings.ninja_jobs or _stated_jobs(environ) or settings.jobs
-        jobs = list(find_jobs(foreseen, view, build.names))
-        files = self._plan(jobs if len(jobs) > 1 and build.width > 1 else [], settings)
-        for_header = [job for job in files if job.line.role == "cxx"]
-        if settings.scratch and len(for_header) >= least_files(settings.jobs):
-            for job in for_header:
-                job.is_held = True
-            arguments = (for_header, foreseen, view, settings)
-            threading.Thread(target=self._precompile, args=arguments, daemon=True).start()
+        files = self._plan(build, foreseen)
         with self._changed:
             build.calls = [call for call in foreseen.calls if not call.is_link]
             build.turn, build.failed_turn, build.files = 0, -1, files
@@ -79,14 +60,31 @@ class Scheduler:
             self._ranks = {}
             self._start_more()
 
-    def _plan(self, jobs: list[Job], settings: ShimSettings) -> dict[Job, File]:
+    def _plan(self, build: Build, foreseen: Foreseen) -> dict[Job, File]:
+        folder, environ = foreseen.calls[0].folder, foreseen.calls[0].environ
+        try:
+            check_same_surroundings(foreseen.process)
+            view = read_view(environ[VIEW_VARIABLE])
+        except (KeyError, OSError, ValueError) as error:
+            _log.debug("nothing in %s is compiled ahead: %r", folder, error)
+            return {}
+        settings = ShimSettings.parse(read_settings(environ))
+        build.width = settings.ninja_jobs or _stated_jobs(environ) or settings.jobs
+        jobs = list(find_jobs(foreseen, view, build.names))
+        if len(jobs) < 2 or build.width < 2:
+            return {}
         guesser, files = Guesser(), {}
         for job in jobs:
             guess = guesser.seconds(job.line.source, job.line.own_header_folders(settings))
             files[job] = self._forecast.plan(job.line.key(settings), guess)
-        if files:
-            self._tally.add_planned(len(files))
-            self._tally.add_changes([Change(kind="side-by-side", files=len(files))])
+        self._tally.add_planned(len(files))
+        self._tally.add_changes([Change(kind="side-by-side", files=len(files))])
+        for_header = [job for job in jobs if job.line.role == "cxx"]
+        if settings.scratch and len(for_header) >= least_files(settings.jobs):
+            for job in for_header:
+                job.is_held = True
+            arguments = (for_header, foreseen, view, settings)
+            threading.Thread(target=self._precompile, args=arguments, daemon=True).start()
         return files
 
     def _precompile(

@@ -15,11 +15,22 @@ from tempfile import TemporaryFile
 
 from .._core.own_files import helper_command
 from .._runtime import protocol
+from .._runtime.execute.process import is_running
 from .._runtime.protocol import AheadResult, ShimSettings
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE, read_settings
 from .foreseen import Job
 
 _log = logging.getLogger(__name__)
+
+
+def check_same_surroundings(process: str) -> None:
+    """Raise OSError if a path may mean another file to the build than to us, as in a container."""
+    theirs = f"/proc/{process.partition(' ')[0]}"
+    if not is_running(process) or os.stat(theirs).st_uid != os.geteuid():
+        raise OSError("the build is out of sight, or another user's")
+    has_same_mounts = os.readlink(f"{theirs}/ns/mnt") == os.readlink("/proc/self/ns/mnt")
+    if not has_same_mounts or os.readlink(f"{theirs}/root") != os.readlink("/proc/self/root"):
+        raise OSError("the build has other mounts")
 
 
 class AheadProcess:

@@ -83,7 +83,7 @@ def find_jobs(foreseen: Foreseen, view: ViewFacts, names: Names) -> Iterator[Job
                     suffix=f".ahead{before}",
                     owns_output=is_first,
                     is_under_ninja=bool(call.ninja_file),
-                    niceness=foreseen.niceness,
+                    process=foreseen.process,
                 )
                 yield Job(turn, call, line, task)
 

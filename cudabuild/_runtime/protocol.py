@@ -348,7 +348,7 @@ class AheadTask(Record):
     suffix: str  # the object waits in OBJECT SUFFIX .o, and its dependency file in .d
     owns_output: bool  # no earlier call uses the object's own name
     is_under_ninja: bool
-    niceness: int
+    process: str  # the build, whose limits it takes on
 
 
 class AheadResult(Record):

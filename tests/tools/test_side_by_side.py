@@ -242,6 +242,17 @@ def test_a_build_that_is_stopped_leaves_nothing_behind(shell):
     assert psutil.wait_procs(processes, timeout=20)[1] == [] and litter(tree) == []
 
 
+def test_a_build_with_other_mounts_compiles_what_it_sees(shell):
+    tree = package(shell, value=f'#include "place/base.h"\n{VALUE.replace("VALUE", "BASE")}')
+    write(tree / "place/base.h", "#define BASE VALUE\n")
+    write(tree / "other/base.h", "#define BASE -VALUE\n")
+    (tree / "setup.py").rename(tree / "inside.py")  # which gets no cudabuild of its own
+    line = "mount --bind other place && python inside.py build_ext -i"
+    script = write(tree / "script", f"exec unshare -rm sh -c '{line}'\n")
+    shell.cudabuild("sh", script, cwd=tree)
+    assert values(tree) == [-1, -2, -3]
+
+
 def test_warnings_keep_their_colours(shell):
     tree = package(shell, value=f"#warning hi\n{VALUE}")
     ours, theirs = pty.openpty()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 
 from ..protocol import AheadResult, AheadTask, Fault
 from ..reads import journal
@@ -31,11 +32,11 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
         return Fault(text="it is no plain compile of one file")
     waiting = unit.output + task.suffix
     try:
+        _take_on_limits(int(task.process.split()[0]))
         started = _time_by_file_system(waiting + ".o")
         own, argv = _choose_outputs(task, unit, command.argv, view, command.environ)
-    except (NotRepeatable, OSError) as error:
+    except (NotRepeatable, OSError, ValueError) as error:
         return Fault(text=str(error))
-    os.nice(max(0, task.niceness - os.nice(0)))
     executor = Executor(view, {**settings, "side_by_side": False})  # or it would wait for itself
     status, stdout = _compile(executor, own, argv, command.environ)
     if status == 0:
@@ -45,6 +46,13 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
             journal.note(environ[journal.VARIABLE], journal.MADE, [os.path.abspath(unit.output)])
     depfile = unit.depfile and os.path.abspath(unit.depfile)
     return AheadResult(status=status, argv=command.argv, depfile=depfile, stdout=stdout)
+
+
+def _take_on_limits(build: int) -> None:
+    """A build may have made its stack larger for a compiler, or itself less of a burden."""
+    for limit in (resource.RLIMIT_STACK, resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        resource.setrlimit(limit, resource.prlimit(build, limit))
+    os.nice(max(0, os.getpriority(os.PRIO_PROCESS, build) - os.nice(0)))
 
 
 def _time_by_file_system(spare_name: str) -> int:

@@ -48,7 +48,7 @@ def _is_no_input(path: Any) -> bool:
         return True
     name = os.fsdecode(path)
     journals = map(os.environ.get, (journal.VARIABLE, journal.VARIABLES_VARIABLE))
-    return name in (os.devnull, *journals) or "/__pycache__" in name
+    return name in (os.devnull, *journals) or (sys.pycache_prefix or "/__pycache__") in name
 
 
 def _is_called_by_setuptools() -> bool:

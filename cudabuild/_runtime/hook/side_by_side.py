@@ -27,13 +27,14 @@ if TYPE_CHECKING:
     from .rehearsal import Rehearsal
 
 _COMMANDS = ("build_ext", "build_clib")
+_MOST_WRONG_TURNS = 2  # each wastes the compiles that were under way
 _SUCCEEDS = ["/bin/sh", "-c", ":"]
 
 
 @functools.lru_cache  # once in a process
 def start() -> None:
     settings = read_settings(os.environ)
-    if settings.get("side_by_side") and settings.get("session"):
+    if settings.get("side_by_side") and settings.get("session") and settings.get("jobs", 1) > 1:
         after_import("setuptools.dist", _Lookout(settings["session"]).watch)
 
 
@@ -44,6 +45,8 @@ class _Lookout:
         self._process = 0
         self._is_listening = False
         self._has_foreseen = False
+        self._calls_to_come = 0
+        self._wrong_turns = 0  # how often the build has not done what its rehearsal did
         self._rehearsal: Rehearsal | None = None  # in the fork
         self._busy: set[int] = set()  # the threads that are in here, and have no side effects
         self._lock = threading.RLock()
@@ -126,12 +129,17 @@ class _Lookout:
 
     def _was_foreseen(self, call: protocol.Call) -> bool:
         answer = self._has_foreseen and self._request(protocol.CallStarts(call=call))
-        return isinstance(answer, protocol.CallKnown) and answer.was_foreseen
+        if not (isinstance(answer, protocol.CallKnown) and answer.was_foreseen):
+            return False
+        self._calls_to_come -= 1
+        return True
 
     def _look_ahead(self) -> None:
         from . import rehearsal
 
         self._withdraw()
+        if self._wrong_turns >= _MOST_WRONG_TURNS:
+            return
         try:
             obstacle = rehearsal.find_obstacle()
             found = ([], obstacle) if obstacle else rehearsal.fork()
@@ -146,10 +154,12 @@ class _Lookout:
 
     def _withdraw(self) -> None:
         if self._has_foreseen:
+            self._wrong_turns += self._calls_to_come > 0
             self._show([])
 
     def _show(self, calls: list[protocol.Call]) -> None:
         self._has_foreseen = bool(calls)
+        self._calls_to_come = sum(not call.is_link for call in calls[1:])
         process = process_identity(os.getpid())
         self._request(protocol.Foreseen(calls=calls, process=process, niceness=os.nice(0)))
 
