@@ -16,6 +16,8 @@ from .._diagnose.record import build_folders, read_record
 from .._driver import caches
 from .._driver.survey import Call
 from .._package.wheel_cache import WheelCache
+from .._toolchain.view import views_folder
+from .._toolchain.view_pruning import UNUSED_DAYS, prune_views
 from .output import print_json
 from .parser import Parsed
 
@@ -45,6 +47,8 @@ def main(call: Call, parsed: Parsed) -> int:
         return 0
     if parsed.options.choice == "prune":
         caches.prune(storage, parse_size(call.settings.cache_size))
+        for view in prune_views(views_folder(storage)):
+            call.console.say(f"removed the view {view}, which was not used for {UNUSED_DAYS} days")
     elif parsed.options.choice == "clear":
         caches.clear(storage)
         if storage.group:
