@@ -15,6 +15,7 @@ from .._driver.restoring import Install
 from .._driver.survey import Call
 from .._frontends.frozen_install import plain_install
 from .._package.frozen import read_frozen
+from .._toolchain.cuda.fetch import will_fetch_toolkit
 from .parser import Parsed
 
 
@@ -29,6 +30,8 @@ def main(call: Call, parsed: Parsed) -> int:
     obstacles = [obstacle for install in installs for obstacle in install.obstacles]
     if parsed.has("dry_run"):
         print(console.masker.text("\n".join(_plan_lines(installs))), flush=True)
+        for survey in (install.nearest.survey for install in installs if install.command):
+            console.report(survey.findings)
     for obstacle in obstacles:
         console.say(f"error: {obstacle.cause}\n  fix: {obstacle.fix}", urgent=True)
     if obstacles or parsed.has("dry_run"):
@@ -90,7 +93,8 @@ def _modules(installs: Sequence[Install]) -> list[str]:
 
 def _shown(install: Install) -> str:
     variables = [f"{name}={shlex.quote(value)}" for name, value in install.variables.items()]
-    return " ".join([*variables, shlex.join(["cudabuild", *install.options, *install.command])])
+    options = [*install.options, *install.nearest.survey.call.own_options]
+    return " ".join([*variables, shlex.join(["cudabuild", *options, *install.command])])
 
 
 def _plan_lines(installs: Sequence[Install]) -> Iterator[str]:
@@ -103,7 +107,11 @@ def _plan_lines(installs: Sequence[Install]) -> Iterator[str]:
         if not install.command:
             yield f"{name} is there already"
             continue
-        yield f"{name}, whose build runs its source's code:"
+        yield f"{name}, from a cache, or by running its source's build with what that requires:"
+        if will_fetch_toolkit(
+            install.nearest.survey.toolchain, install.nearest.survey.call.settings
+        ):
+            yield "  # there is no toolkit, so this gets NVIDIA's compiler wheels"
         if install.nearest.loaded:
             yield f"  module load {' '.join(install.nearest.loaded)}"
         yield f"  {_shown(install)}"

@@ -374,13 +374,8 @@ class HookService:
             return
         name, package.wheel = package.subject.name, Path(message.wheel)
         if package.subject.is_ours:
-            asked, masker = package.reuse.asked_variables(), self.console.masker
-            how = provenance.describe_build(
-                package.spec, package.inputs, asked, message.config, masker
-            )
-            how["tree"] = package.tree and provenance.without_secrets(package.tree, masker)
-            how["found_with"] = provenance.public_index_words(self.installer.index_words(), masker)
-            stamp = {**package.spec.to_stamp(), **self._found_with(), "built_with": how}
+            stamp = {**package.spec.to_stamp(), **self._found_with()}
+            stamp["built_with"] = self._built_with(package, message.config)
             wheelfile.add_stamp(package.wheel, {**stamp, "repairs": self.tally.repairs_of(name)})
         elif not has_gpu_binary(package.wheel):
             return
@@ -389,6 +384,15 @@ class HookService:
             package.reuse.keep(package.wheel, message.config, package.requirements, is_native)
             if package.reuse.why_not_kept:
                 self.console.say(f"{name}: its wheel is not cached: {package.reuse.why_not_kept}")
+
+    def _built_with(self, package: Package, config: Table) -> Table:
+        asked, masker = package.reuse.asked_variables(), self.console.masker
+        how = provenance.describe_build(package.spec, package.inputs, asked, config, masker)
+        how["tree"] = package.tree and provenance.without_secrets(package.tree, masker)
+        named = package.request.named(package.subject.name)
+        if not (named and named.location):
+            how["found_with"] = provenance.public_index_words(self.installer.index_words(), masker)
+        return how
 
     def _found_with(self) -> Table:
         """Note where the installer looked for the name, so that a rebuild asks no other index."""

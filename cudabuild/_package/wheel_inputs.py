@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 from .._core.files import read_start
+from .._core.masking import is_secret
 from .._core.process import Environ, path_entries
 from .._core.requirements import canonical_name
 from .._core.storage import digest
@@ -131,9 +132,8 @@ class Surroundings:
         if kind == PACKAGE:
             found = self._distributions.get(canonical_name(subject))
             return found.version if found else ABSENT
-        if kind == VARIABLE:  # as a digest, since it may be a secret
-            value = self.environ.get(subject)
-            return digest(value and self._portable_text(_without_isolation(value)))
+        if kind == VARIABLE:
+            return self._value(subject)
         if kind == VARIABLES:
             return " ".join(wheel_variables.members(subject, self.environ))
         if kind == PROGRAM:
@@ -149,6 +149,13 @@ class Surroundings:
                 sorted(one.pin for one in self._distributions.values() if _plugs_in(one))
             )
         return digest(cpu_identity())
+
+    def _value(self, variable: str) -> str:
+        """Give a digest. Colleagues can read it, so that of a secret is slow to guess at."""
+        value = self.environ.get(variable)
+        if value and is_secret(variable, value):
+            return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), b"cudabuild", 100_000).hex()
+        return digest(value and self._portable_text(_without_isolation(value)))
 
     def _first(self, test: Callable[[str], bool], folders: Sequence[str], name: str) -> str:
         found = filter(test, (os.path.join(folder, name) for folder in folders))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 
 from . import journal
 
@@ -49,11 +50,16 @@ class _Watcher:
         self._journal = path
         self._source = os.environ.get(journal.SOURCE_VARIABLE, os.getcwd())
         self._noted: set[tuple[str, str]] = set()
-        self._listed: list[Any] = []
+        self._listed: dict[int, list[Any]] = {}  # by thread, the names that it was last given
 
     def note_name(self, name: Any, frame: FrameType) -> None:
+        if not isinstance(name, (str, bytes)):
+            return
         # A copy asks for the very objects that it was given, and means none in particular.
-        if not isinstance(name, (str, bytes)) or any(name is listed for listed in self._listed):
+        # Python has only one object for a text of one letter.
+        if len(name) > 1 and any(
+            name is one for one in self._listed.get(threading.get_ident(), ())
+        ):
             return
         module, is_own = self._asker(frame)
         if module.startswith(_RUNTIME) or (name in ("PATH", b"PATH") and self._starts(module)):
@@ -61,7 +67,7 @@ class _Watcher:
         self._note(journal.OWN_VARIABLES if is_own else journal.VARIABLES, os.fsdecode(name))
 
     def note_listing(self, names: list[Any], frame: FrameType) -> list[Any]:
-        self._listed = names
+        self._listed[threading.get_ident()] = names
         module, is_own = self._asker(frame)
         if is_own or not self._starts(module):
             self._note(journal.ALL_VARIABLES, module)
