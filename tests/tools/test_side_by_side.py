@@ -248,9 +248,9 @@ def test_a_build_with_other_mounts_compiles_what_it_sees(shell):
     write(tree / "other/base.h", "#define BASE -VALUE\n")
     (tree / "setup.py").rename(tree / "inside.py")  # which gets no cudabuild of its own
     line = "mount --bind other place && python inside.py build_ext -i"
-    script = write(tree / "script", f"exec unshare -rm sh -c '{line}'\n")
-    shell.cudabuild("sh", script, cwd=tree)
-    assert values(tree) == [-1, -2, -3]
+    write(tree / "Makefile", f"all:\n\tunshare -rm sh -c '{line}'\n")
+    said = shell.cudabuild("-vv", "make", cwd=tree).stderr
+    assert values(tree) == [-1, -2, -3] and "the build has other mounts" in said
 
 
 def test_warnings_keep_their_colours(shell):
