@@ -61,6 +61,8 @@ def _make_common(folder: Path) -> None:
 def with_group_limit(config: Config, cache: Path) -> Config:
     """The first member's limit becomes the group's."""
     path = cache / _SETTINGS_FILE
+    if "cache_size" in config.locks:  # then all members have the same
+        return config
     if not path.exists():
         partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
         with contextlib.suppress(OSError):  # a full quota; the next member will write it

@@ -12,9 +12,11 @@ from .._core.errors import UserError
 from .._core.finding import errors
 from .._core.origin import Source
 from .._core.process import Environ, path_entries
+from .._core.versions import format_version
 from .._host import modules
 from .._host.python import TargetPython
 from .._package.frozen import Setup
+from .._toolchain.cuda.fetch import will_fetch_toolkit
 from .freezing import setup_of
 from .survey import Call, Survey, survey_and_check
 
@@ -43,7 +45,9 @@ def find_nearest(wanted: Setup, call: Call, python: TargetPython) -> Nearest:
             survey_and_check(_with_settings(call, auto_modules=True)),
             ["--auto-modules"],
         )
-    setup = setup_of(survey)
+    setup, torch = setup_of(survey), survey.toolchain.torch
+    if torch and will_fetch_toolkit(survey.toolchain, call.settings):
+        setup = setup._replace(toolchain={**setup.toolchain, "cuda": format_version(torch.cuda)})
     archs, why_other = _choose_archs(wanted, survey)
     listed = tuple(arch.for_torch for arch in archs)
     # The same list, and chosen in the same way: else a cached wheel would not serve.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .._core.archs import parse_archs
 from .._core.errors import UserError
 from .._core.files import LARGEST_SETTINGS, Table, check_format, read_toml, suggest
-from .._core.requirements import canonical_name
+from .._core.requirements import canonical_name, path_of_url
 from .._frontends.frozen_install import INDEX_OPTIONS, NO_INDEX
 from .provenance import SWITCHES
 
@@ -35,7 +35,7 @@ _FORMS = {
     "version": (r"\d[\w.!+]*", "2.8.3"),
     "source": (
         rf"{INDEX}|(git\+)?{_URL}|git\+ssh://(\w[\w.-]*@)?{_HOST}{_PATH}",
-        "git+https://HOST/PROJECT.git",
+        f'{INDEX}", "/A/FOLDER" or "git+https://HOST/PROJECT.git',
     ),
     "commit": (r"[0-9a-f]{40}|[0-9a-f]{64}", "0123456789abcdef0123456789abcdef01234567"),
     "subdirectory": (rf"{_STEP}(/{_STEP})*", "csrc/ops"),
@@ -100,6 +100,8 @@ def read_frozen(path: Path) -> list[Extension]:
     table = read_toml(path, LARGEST_SETTINGS)
     if "format" not in table:
         raise UserError(f"{path} is no frozen environment: it has no `format`", _WRITE_AGAIN)
+    if table["format"] == "1":
+        table["format"] = 1
     top = _Reader(check_format(table, path), str(path), (*Setup._fields, "extension"))
     setup, listed = top.setup(Setup()), top.tables("extension")
     if len(listed) > MOST_EXTENSIONS:
@@ -139,6 +141,8 @@ def read_extension(table: Table, shared: Setup, place: str, folder: Path) -> Ext
         repairs=entry.texts("repairs"),
     )
     is_git, is_index = extension.source.startswith("git+"), extension.source == INDEX
+    if not path_of_url(extension.source).isprintable():
+        raise UserError(f"{place}: its source has an escaped control character", _WRITE_AGAIN)
     if is_git and not extension.commit:
         raise UserError(f"{place}: a git source needs its commit", 'add commit = "FULL HASH"')
     for key, fits in {

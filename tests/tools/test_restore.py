@@ -117,6 +117,22 @@ def test_a_working_tree_is_frozen_at_its_commit_only_if_it_is_clean(shell):
     assert describe_tree(tree, os.environ) == {}
 
 
+def test_freeze_takes_an_old_stamp_and_names_what_it_leaves_out(shell):
+    shell.venv()
+    old = '{"format": 1, "torch": "2.6.0", "cuda": "12.4", "archs": ["8.0"], "variables": %s}'
+    for name, stamp in {
+        "deepspeed": old % '{"DS_BUILD_OPS": "1"}',
+        "private": old % "{}",
+        "damaged": '{"built_with": {"tree": 1}}',
+    }.items():
+        write(shell.site / f"{name}-1.0.dist-info/cudabuild.json", stamp)
+    done = shell.cudabuild("freeze")
+    (frozen,) = tomllib.loads(done.stdout)["extension"]
+    assert (frozen["source"], frozen["variables"]) == ("index", {"DS_BUILD_OPS": "1"})
+    assert "private is left out: nothing records where it came from" in done.stderr
+    assert "damaged is left out" in done.stderr and "for another torch" in done.stderr
+
+
 def test_a_named_cache_is_never_replaced_but_a_sites_is(shell):
     file, anyones = write(shell.folder / "file"), shell.folder / "anyones"
     assert "it is not a folder" in shell.refusal(f"--cache-dir={file}", "cache")

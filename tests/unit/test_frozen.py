@@ -60,6 +60,7 @@ def test_a_file_as_people_type_it(tmp_path):
         ("source", '"https://example.org/${TOKEN}.zip"'),
         ("source", '"https://example.org/a.zip#subdirectory=../.."'),
         ("source", '"git+https://example.org/a"'),
+        ("source", '"file:///a%00b"'),
         ("commit", '"--upload-pack=x"'),
         ("commit", f'"{COMMIT}"'),
         ("subdirectory", '"a/../.."'),
