@@ -308,7 +308,7 @@ class HookService:
         shim = repairs.for_subject(self.inputs.shim, package.subject, self.inputs.view.toolchain)
         roots = {**shim.roots, "src": str(package.source.folder), "tools": str(package.overlay)}
         shim = shim.replace(package=package.subject.name, roots=roots)
-        if not package.subject.is_ours:
+        if not package.subject.may_be_for_gpu:
             shim = for_ordinary_package(shim)
         elif is_unpacked_by_installer(package.source.folder):
             shim = shim.replace(compile_commands=False)
@@ -321,7 +321,9 @@ class HookService:
 
     def _make_environment(self, package: Package, editable: bool) -> dict[str, str]:
         spec, source, variables = package.spec, package.source, dict(package.spec.variables)
-        if package.subject.is_ours and not is_unpacked_by_installer(source.folder):
+        is_asked = self.inputs.shim.debug_info or self.inputs.shim.compile_commands
+        must_build = package.subject.is_ours or (is_asked and package.subject.may_be_for_gpu)
+        if must_build and not is_unpacked_by_installer(source.folder):
             variables |= forced_rebuild(self.folder, self.inputs.environ)
         env = {**package.environ, **variables}
         if (spec.isolated or spec.uses_torch) and not package.has_installers_isolation:
@@ -377,6 +379,9 @@ class HookService:
             stamp = {**package.spec.to_stamp(), **self._found_with()}
             stamp["built_with"] = self._built_with(package, message.config)
             wheelfile.add_stamp(package.wheel, {**stamp, "repairs": self.tally.repairs_of(name)})
+        elif package.subject.may_be_for_gpu and self.inputs.shim.debug_info:
+            # The stamp also keeps it out of the installer's cache, should it have no GPU code.
+            wheelfile.add_stamp(package.wheel, {**package.spec.to_stamp(), **self._found_with()})
         elif not has_gpu_binary(package.wheel):
             return
         if not self.was_downloaded(package):
