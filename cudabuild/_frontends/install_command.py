@@ -61,7 +61,7 @@ def add_extras(
 class InstallCommand(Frontend):
     """`TOOL GENERAL-OPTIONS VERB ARGUMENTS`, where `head` is all up to the arguments."""
 
-    rebuild_switches: tuple[str, ...] = REINSTALL_ALONE
+    switches_for_torch: tuple[str, ...] = ()  # for the rebuild of an extension of torch
 
     def __init__(
         self,
@@ -196,7 +196,11 @@ class InstallCommand(Frontend):
         return [*self.head[:-1], "install", *options, "-r", str(torch), "-c", str(constraints)]
 
     def rebuild_command(
-        self, package: Distribution, source: Sequence[str] | None, facts: CommandFacts
+        self,
+        package: Distribution,
+        source: Sequence[str] | None,
+        facts: CommandFacts,
+        uses_torch: bool = True,
     ) -> Step | None:
         named, files = self.request.named(package.name), {}
         if package.is_from_wheel_file or (named and named.location.endswith(".whl")):
@@ -209,7 +213,8 @@ class InstallCommand(Frontend):
         if source is None:
             return None
         place = self.arguments.only("--user", "--break-system-packages", "--system", "--python")
-        options = [*self.rebuild_switches, *place.words, *self.index_options.words]
+        options = [*REINSTALL_ALONE, *(self.switches_for_torch if uses_torch else ())]
+        options += [*place.words, *self.index_options.words]
         options += self.arguments.only("--build-constraint", "--no-cache-dir").words
         return Step(Action.BUILD, "rebuild", (*self.head[:-1], "install", *options, *source), files)
 

@@ -117,7 +117,11 @@ class Frontend(Protocol):
         return None
 
     def rebuild_command(
-        self, package: Distribution, source: Sequence[str] | None, facts: CommandFacts
+        self,
+        package: Distribution,
+        source: Sequence[str] | None,
+        facts: CommandFacts,
+        uses_torch: bool = True,
     ) -> Step | None:
         """Give the step that builds an installed package again. `source`: where it came from."""
         return None

@@ -15,7 +15,6 @@ from .installer import NO_ISOLATION, NO_TORCH
 from .isolation import Extension, Isolation
 from .options import OPERAND, Options
 from .protocol import Action, CommandFacts, Frontend, Runner, Step, TorchResolution
-from .reinstall import REINSTALL_ALONE
 from .request import Activity, Request
 from .requirement_files import Requirements
 from .uv_common import UvCommand
@@ -50,7 +49,7 @@ def parse(
 
 class UvPipCommand(UvCommand, InstallCommand):
     can_guard_torch = True
-    rebuild_switches = (*REINSTALL_ALONE, NO_ISOLATION)
+    switches_for_torch = (NO_ISOLATION,)
 
     def __init__(
         self,

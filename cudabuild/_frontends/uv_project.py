@@ -139,14 +139,17 @@ class UvProjectCommand(UvCommand):
         return TorchResolution(versions[0], pins, install, cwd)
 
     def rebuild_command(
-        self, package: Distribution, source: Sequence[str] | None, facts: CommandFacts
+        self,
+        package: Distribution,
+        source: Sequence[str] | None,
+        facts: CommandFacts,
+        uses_torch: bool = True,
     ) -> Step | None:
         if package.is_from_wheel_file:
             return None
         argv = (*self._build_command(facts, []), f"--reinstall-package={package.name}")
-        return Step(
-            Action.BUILD, "rebuild", (*argv, f"--no-build-isolation-package={package.name}")
-        )
+        unisolated = [f"--no-build-isolation-package={package.name}"] if uses_torch else []
+        return Step(Action.BUILD, "rebuild", (*argv, *unisolated))
 
 
 def _only(names: set[str], locked: Sequence[uv_lock.LockedPackage]) -> list[str]:
