@@ -84,9 +84,9 @@ def overhead(options: argparse.Namespace) -> dict:
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def small_files(options: argparse.Namespace, count: int = 100) -> dict:
+def small_files(options: argparse.Namespace) -> dict:
     """The CPU time for each small C file under make, in ms, with and without a depfile."""
-    tree = options.work / "small"
+    tree, count = options.work / "small", options.files
     shutil.rmtree(tree, ignore_errors=True)
     tree.mkdir()
     for number in range(count):
@@ -205,6 +205,7 @@ def main() -> None:
     }
     parser = argument_parser(__doc__, "levers")
     parser.add_argument("--cases", nargs="*", choices=list(cases), default=list(cases))
+    parser.add_argument("--files", type=int, default=1000, help="for small_files")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     for name in options.cases:

@@ -51,7 +51,11 @@ try:
     from cudabuild_runtime.rewrite.main import main
 except Exception as error:
     sys.exit(f"{{damaged}}  # {{error!r}}")
-sys.exit(main(damaged))
+status = main(damaged)
+if isinstance(status, int):  # Python's own exit spends milliseconds on freeing memory
+    sys.stdout and sys.stdout.flush()
+    os._exit(status)
+sys.exit(status)
 """
 
 

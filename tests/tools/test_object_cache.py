@@ -16,6 +16,7 @@ from cudabuild._core.console import Console
 from cudabuild._core.masking import Masker
 from cudabuild._core.own_files import helper_command
 from cudabuild._core.versions import GIB
+from cudabuild._runtime.execute.small_files import is_worth_storing
 from cudabuild._runtime.protocol import ShimSettings
 from cudabuild._runtime.rewrite.inputs import read_settings
 
@@ -365,3 +366,10 @@ def test_cache_shows_prunes_and_clears(shell, tree):
         == 0
     )
     assert shell.json("cache", "clear")["sizes"]["objects"] == 0
+
+
+def test_a_build_of_many_quick_files_stores_only_the_first_and_the_slow_ones(tmp_path):
+    stored = [is_worth_storing(0.01, str(tmp_path)) for _ in range(30)]
+    assert stored == [True] * 20 + [False] * 10
+    assert is_worth_storing(0.2, str(tmp_path))
+    assert is_worth_storing(0.01, str(tmp_path / "gone"))

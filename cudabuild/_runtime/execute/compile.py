@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 
 from ..protocol import Admit, CacheHit, Finished, Grant, ShimSettings, UnitSummary, Verdict
@@ -20,6 +19,7 @@ from .object_cache import ObjectCache
 from .process import KILLED, AnonymousFile, Outcome, run_and_capture
 from .repeatable import Repeatable, check_outputs, read_line
 from .roots import Roots
+from .small_files import is_worth_storing
 from .store import Store
 
 _READS_VARIABLE = "CUDABUILD_READS"  # as journal.VARIABLE, whose import would cost every compile
@@ -88,9 +88,17 @@ class Compiler:
         outcome, listed = self._compile_with_header(job, argv) or self._compile(
             job, argv, wants_inputs
         )
-        if outcome.status != 0 or not wants_inputs:
+        if outcome.status != 0 or not wants_inputs or self._is_too_quick(unit, outcome):
             return outcome, None
         return outcome, self._keep(job, cache, outcome, listed, began)
+
+    def _is_too_quick(self, unit: Unit, outcome: Outcome) -> bool:
+        if _READS_VARIABLE in self._environ:  # the wheel's inputs have to be found anyway
+            return False
+        if is_worth_storing(outcome.cpu_seconds, self._settings.session):
+            return False
+        self._report(unit, NotRepeatable("it compiles too quickly for that to pay"))
+        return True
 
     def _examine(self, unit: Unit, argv: list[str]) -> Repeatable:
         line = read_line(unit, argv, self._view, self._environ)
@@ -256,10 +264,14 @@ def _has_device_code(job: Repeatable) -> bool:
 def _ran_out_of_memory(outcome: Outcome) -> bool:
     if outcome.status == 0:
         return False
+    import re
+
     return outcome.status == KILLED or bool(re.search(_OUT_OF_MEMORY, outcome.stderr))
 
 
 def _limit_threads(argv: list[str], threads: int) -> list[str]:
+    import re
+
     changed = []
     for previous, word in zip(["", *argv], argv):
         if previous in ("--threads", "-t"):

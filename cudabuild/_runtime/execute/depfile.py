@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +23,8 @@ def read(path: str, family: str) -> list[str]:
 def rename(text: str, family: str, new_path: Callable[[str], str]) -> str:
     """Return what the compiler writes when its files lie elsewhere, line breaks included."""
 
+    import re
+
     def rename_word(word: str) -> str:
         path = _unescape(word, family)
         renamed = new_path(path)
@@ -42,7 +43,15 @@ def _split(text: str) -> tuple[list[str], list[str], str]:
     """Return the first rule's targets and prerequisites as they are written, and what follows."""
     rule, _, rest = text.replace("\\\n", " ").partition("\n")
     targets, _, files = f"{rule} ".partition(": ")
-    return re.findall(_WORD, targets), re.findall(_WORD, files), rest
+    return _words(targets), _words(files), rest
+
+
+def _words(text: str) -> list[str]:
+    if "\\" not in text:  # as nearly always, which spares the import
+        return text.split()
+    import re
+
+    return re.findall(_WORD, text)
 
 
 def _escape(path: str, family: str) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import stat
 
+from ..rewrite import light_json as json
 from .line import NotRepeatable
 
 TYPE_CHECKING = False

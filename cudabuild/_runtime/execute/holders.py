@@ -10,8 +10,6 @@ import mmap
 import os
 import zlib
 
-from . import makefile
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -39,6 +37,8 @@ def find_holders(
     folders: Iterable[str], marks: set[str], since: int
 ) -> Iterator[tuple[str, set[str]]]:
     """Yield each file, not older than `since`, that has some of `marks`, with those."""
+    from . import makefile  # whose import of `re` would cost every compile
+
     stamps: set[str] = set()
     for folder in folders:
         for parent, below, names in os.walk(folder):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 from ..rewrite.record import Record
 from . import depfile
@@ -142,6 +141,8 @@ class ObjectCache:
 
     def _move_text(self, text: str, then: Roots) -> bytes:
         if text and self._has_moved(then):
+            import re
+
             now = {old: self._roots.folders.get(name, old) for name, old in then.longest_first}
             pattern = rf"({'|'.join(map(re.escape, now))})(?=/)"
             text = re.sub(pattern, lambda found: now[found[0]], text)
@@ -159,7 +160,11 @@ def describe_display(environ: Mapping[str, str], on_terminal: bool) -> str:
 
 
 def is_temporary(roots: Roots, makes_wheel: bool) -> bool:
-    return makes_wheel and bool(re.search(_TEMPORARY_SOURCE, roots.folders.get("src", "")))
+    if not makes_wheel:
+        return False
+    import re
+
+    return bool(re.search(_TEMPORARY_SOURCE, roots.folders.get("src", "")))
 
 
 def shell_folder(environ: Mapping[str, str]) -> str:

@@ -26,6 +26,7 @@ class Outcome:
         self.stderr = stderr
         self.stdout = stdout
         self.peak = peak  # resident bytes of the largest process
+        self.cpu_seconds = float("inf")  # if they are not known
         self.saw_terminal = False  # its stderr was one
         self.ended = time.monotonic_ns()
 
@@ -69,6 +70,7 @@ def run_and_capture(argv: list[str], environ: dict[str, str], as_shown: bool = F
     status = exit_status(wait_status)
     said = shown if terminal else _read_and_close(stderr)
     outcome = Outcome(status, said, usage.ru_maxrss * 1024, _read_and_close(stdout))
+    outcome.cpu_seconds = usage.ru_utime + usage.ru_stime
     outcome.saw_terminal = terminal is not None
     return outcome
 

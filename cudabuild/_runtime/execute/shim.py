@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 
 from ..protocol import AheadResult, ClaimObject, Rewritten, ShimSettings
+from ..rewrite import light_json as json
 from ..rewrite.changes import Change
 from ..rewrite.programs import say
 from ..rewrite.search_paths import is_inside

@@ -7,10 +7,10 @@ description, and a content that is only read once the description fits.
 
 from __future__ import annotations
 
-import json
 import os
 import zlib
 
+from ..rewrite import light_json as json
 from .digests import DIGEST_LENGTH, digest_bytes
 from .group_modes import Modes
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 
 
 def name_real_headers(depfile: str, view: str) -> None:
@@ -12,6 +11,7 @@ def name_real_headers(depfile: str, view: str) -> None:
         text = os.fsdecode(file.read())
     if view not in text:
         return
+    import re
 
     def follow(match: re.Match[str]) -> str:
         try:
