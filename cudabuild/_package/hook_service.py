@@ -251,8 +251,8 @@ class HookService:
         overlay = Path(tempfile.mkdtemp(prefix="requirements-", dir=self.folder))
         environ = backend_variables.for_build(given, self.environment, is_isolated)
         reuse = WheelReuse(spec, folder, overlay, inputs, environ, self.cache_folder)
-        is_stamped = subject.is_ours and not self.resolving
-        tree = provenance.describe_tree(folder, inputs.environ) if is_stamped else None
+        may_be_stamped = subject.may_be_for_gpu and not self.resolving
+        tree = provenance.describe_tree(folder, inputs.environ) if may_be_stamped else None
         return Package(
             subject, subject.source, spec, reuse, overlay, inputs, tree, environ, is_isolated
         )
@@ -375,15 +375,13 @@ class HookService:
         if not zipfile.is_zipfile(message.wheel):  # a proxy's login page, say, that was downloaded
             return
         name, package.wheel = package.subject.name, Path(message.wheel)
-        if package.subject.is_ours:
-            stamp = {**package.spec.to_stamp(), **self._found_with()}
-            stamp["built_with"] = self._built_with(package, message.config)
-            wheelfile.add_stamp(package.wheel, {**stamp, "repairs": self.tally.repairs_of(name)})
-        elif package.subject.may_be_for_gpu and self.inputs.shim.debug_info:
-            # The stamp also keeps it out of the installer's cache, should it have no GPU code.
-            wheelfile.add_stamp(package.wheel, {**package.spec.to_stamp(), **self._found_with()})
-        elif not has_gpu_binary(package.wheel):
+        # The stamp also keeps it out of the installer's cache, should it have no GPU code.
+        is_for_debugger = package.subject.may_be_for_gpu and self.inputs.shim.debug_info
+        if not (package.subject.is_ours or is_for_debugger or has_gpu_binary(package.wheel)):
             return
+        stamp = {**package.spec.to_stamp(), **self._found_with()}
+        stamp["built_with"] = self._built_with(package, message.config)
+        wheelfile.add_stamp(package.wheel, {**stamp, "repairs": self.tally.repairs_of(name)})
         if not self.was_downloaded(package):
             is_native = name in self.tally.native
             package.reuse.keep(package.wheel, message.config, package.requirements, is_native)

@@ -97,11 +97,13 @@ def test_a_working_tree_is_frozen_at_its_commit_only_if_it_is_clean(shell):
 
     shell.with_toolkit().venv()
     tree = tools.copy("packages/quick", shell.folder / "repository")
+    write(tree / "setup.py", (tree / "setup.py").read_text().replace("import torch", "pass"))
     shell.repository(tree.parent)
     shell.run("git", "remote", "add", "origin", "https://me:hunter2@example.org/a.git", cwd=tree)
     assert describe_tree(tree, os.environ)["url"] == tree.parent.as_uri()  # it is not pushed
     shell.run("git", "update-ref", "refs/remotes/origin/main", "HEAD", cwd=tree)
-    shell.cudabuild("--arch=80", "--lineinfo", "pip", "install", tree, CFLAGS="-O1", UNREAD_ONE=1)
+    words = ["pip", "install", "--no-build-isolation", tree]
+    shell.cudabuild("--arch=80", "--no-repair", *words, CFLAGS="-O1", UNREAD_ONE=1)
     (frozen,) = tomllib.loads(shell.cudabuild("freeze").stdout)["extension"]
     assert frozen == {
         "name": "quick",
@@ -110,7 +112,7 @@ def test_a_working_tree_is_frozen_at_its_commit_only_if_it_is_clean(shell):
         "commit": shell.run("git", "rev-parse", "HEAD", cwd=tree).stdout.strip(),
         "subdirectory": "quick",
         "variables": {"CFLAGS": "-O1"},
-        "settings": {"lineinfo": True},
+        "settings": {"repair": False},
     }
     assert describe_tree(tree, os.environ)  # what a build leaves is no edit
     write(tree / "new.cuh")
