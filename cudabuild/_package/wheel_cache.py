@@ -45,13 +45,14 @@ class Entry(NamedTuple):
         """Its time is that of the last use, by which pruning goes."""
         return self.wheel.with_name(_ENTRY)
 
-    def take(self) -> Path | None:
-        """Give the wheel, unless it is damaged."""
+    def take(self, into: Path) -> Path | None:
+        """Give a copy of the wheel, unless it is damaged. A colleague may prune it at any time."""
         with logging_errors(_log, f"reading {self.wheel}", OSError):
-            if _checksum(self.wheel) == self.sha256:
+            copy = Path(shutil.copyfile(self.wheel, into / self.wheel.name))
+            if _checksum(copy) == self.sha256:
                 if os.access(self.file, os.W_OK):
                     os.utime(self.file)
-                return self.wheel
+                return copy
         return None
 
 

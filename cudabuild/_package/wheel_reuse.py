@@ -51,6 +51,7 @@ class WheelReuse:
         self._cache = WheelCache(cache, inputs.settings.shared_cache)
         self._journal: Path | None = None
         self._started_ns = 0
+        self._taken: dict[Path, Path | None] = {}  # our copy of each wheel that was tried
         self._here = self._look_around()
 
     def _look_around(self) -> Surroundings:
@@ -72,7 +73,10 @@ class WheelReuse:
         for entry in self._cache.entries(self._spec.name, self._key) if self._key else ():
             is_for_config = config is None or digest(config) == entry.config
             if is_for_config and not self._here.first_difference(entry.inputs):
-                if wheel := entry.take():
+                if entry.wheel not in self._taken:
+                    into = Path(tempfile.mkdtemp(prefix="wheel-", dir=self._work.parent))
+                    self._taken[entry.wheel] = entry.take(into)
+                if wheel := self._taken[entry.wheel]:
                     return wheel
         return None
 
