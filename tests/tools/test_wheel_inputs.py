@@ -77,6 +77,7 @@ def build(tmp_path):
         ("shutil.which('tool')", "first/tool", "program tool"),
         ("shutil.which('tool', path='../outside')", "outside/tool", "outside/tool"),
         ("os.system('type tool')", "first/tool", "program tool"),
+        ("subprocess.run(['bash', '-c', 'type tool', 'name'])", "first/tool", "program tool"),
         ("run('git --version')", "first/git", "program git"),
         (COMPILE, "first/as", "program as"),
         (LINK, "first/ld", "program ld"),

@@ -67,7 +67,7 @@ class Launch:
             journal.note(self._journal, journal.FILES, ["/etc/ld.so.cache"])
         elif name == "which":
             self._note_lookups(words)
-        elif name in ("sh", "bash") and len(words) == 2 and words[0] == "-c":
+        elif name in ("sh", "bash") and len(words) >= 2 and words[0] == "-c":
             return self._note_shell_line(words[1])
         elif name == "git":
             is_in_source = (self._cwd + "/").startswith(self._source + "/")
