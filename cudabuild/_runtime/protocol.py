@@ -7,8 +7,7 @@ what `execute` takes from `rewrite`: a view runs its own copy of that against ou
 
 from __future__ import annotations
 
-import json
-
+from .rewrite import light_json as json
 from .rewrite.changes import Change
 from .rewrite.inputs import SETTINGS_FORMAT, RewriteSettings
 from .rewrite.record import Record
