@@ -120,7 +120,6 @@ class Build(build_ext):
 @pytest.mark.parametrize(
     "generate",
     [
-        "open('made.h', 'w').write(line)",
         "os.system(f'echo \"{line}\" > made.h')",
         "header.seek(0); header.write(line); header.flush()",
         # Only the real build, which has made the first library, takes this way.

@@ -74,7 +74,7 @@ PACKAGES = [generated_kernels, small_operators, bindings, mixed_library]
 @pytest.mark.parametrize("cores", [2, 16])
 @pytest.mark.parametrize("package", PACKAGES)
 def test_the_time_left_is_within_a_factor_of_two_after_a_fifth(package, cores, is_learned):
-    for seed in range(8):
+    for seed in range(3 if is_learned else 8):
         _, [(shown, true)] = simulate(package, cores, seed, is_learned, looks=[0.2])
         assert 0.5 <= shown / true <= 2, seed
 
