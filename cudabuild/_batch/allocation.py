@@ -35,7 +35,14 @@ def job_variables(environ: Environ) -> dict[str, str]:
     return {name: environ[name] for name in _JOB_VARIABLES if environ.get(name)}
 
 
+def is_beside_its_job(environ: Environ) -> bool:
+    """Tell whether this is salloc's shell, which stays on the submitting host, outside the job."""
+    return "SLURM_SUBMIT_HOST" in environ and "SLURMD_NODENAME" not in environ
+
+
 def job_cores(environ: Environ) -> list[Limit]:
+    if is_beside_its_job(environ):
+        return []
     for name in _CORE_VARIABLES:
         if count := leading_number(environ.get(name, "")):
             return [Limit(count, name)]
@@ -43,6 +50,8 @@ def job_cores(environ: Environ) -> list[Limit]:
 
 
 def job_memory(environ: Environ) -> Iterator[Limit]:
+    if is_beside_its_job(environ):
+        return
     held = environ.get("SLURM_CPUS_ON_NODE") or environ.get("SLURM_CPUS_PER_TASK", "")
     for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", leading_number(held))):
         with logging_errors(_log, f"reading {name}", ValueError):

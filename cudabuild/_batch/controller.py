@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import time
+from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +37,16 @@ class Reply(Enum):
     NO_CLUSTER = "no cluster"  # Slurm is installed, but not set up
 
 
+class Question(NamedTuple):
+    name: str  # of the file that keeps its answer
+    commands: tuple[tuple[str, ...], ...]
+    shorten: Callable[[str], str] = str
+
+
+# -a: hidden partitions too, which a user may well have the right to use.
+PARTITIONS = Question("cluster", (("sinfo", "-a", "-h", "-e", "-o", "%P|%G|%f|%c|%m|%l|%g"),))
+
+
 class Answer(NamedTuple):
     reply: Reply  # to the latest question
     listing: str  # of the latest question that was answered
@@ -48,45 +59,55 @@ class Answer(NamedTuple):
 
 class Controller:
     def __init__(self, sinfo: Path, environ: Environ, cache: Path) -> None:
-        self._sinfo = sinfo
-        self._environ = {k: v for k, v in environ.items() if not k.startswith("SINFO_")}
+        self._environ = {k: v for k, v in environ.items() if not re.match("SINFO_|SCONTROL_", k)}
         config = _read_config(sinfo, environ)
         self.is_configured = bool(re.search(r"(?im)^\s*(SlurmctldHost|ControlMachine)\b", config))
         # Several clusters may share one home.
         key: list[object] = [config, environ.get("SLURM_CLUSTERS")]
         if not re.search(r"(?im)^\s*ClusterName\b", config):
             key += [file_stamp(sinfo), environ.get("SLURM_CLUSTER_NAME") or os.uname().nodename]
-        self._file = cache / FACTS_FOLDER / f"cluster-{digest(key)}"
+        self._folder, self._key = cache / FACTS_FOLDER, digest(key)
 
-    def kept_answer(self) -> Answer | None:
+    def _file(self, question: Question) -> Path:
+        return self._folder / f"{question.name}-{self._key}"
+
+    def kept_answer(self, question: Question) -> Answer | None:
         """Give the last answer, however old, without asking."""
-        if kept := read_json(self._file):
-            with logging_errors(_log, f"reading {self._file}", KeyError, TypeError, ValueError):
+        if kept := read_json(file := self._file(question)):
+            with logging_errors(_log, f"reading {file}", KeyError, TypeError, ValueError):
                 return Answer(Reply(kept["reply"]), str(kept["listing"]), float(kept["asked_at"]))
         return None
 
-    def answer(self, oldest_seconds: float = DAY_SECONDS) -> Answer:
+    def answer(self, question: Question, oldest_seconds: float = DAY_SECONDS) -> Answer:
         """Give the kept answer if it is fresh. Else ask, or wait for the process that is asking."""
         started, pause = time.monotonic(), 0.05
-        while not ((kept := self.kept_answer()) and kept.is_fresh(oldest_seconds)):
+        while not ((kept := self.kept_answer(question)) and kept.is_fresh(oldest_seconds)):
             if time.monotonic() - started > 2 * _LONGEST_WAIT_SECONDS:
-                return self._ask(kept)
-            claim = self._file.with_suffix(".asking")
+                return self._ask(question, kept)
+            claim = self._file(question).with_suffix(".asking")
             if _claim(claim):
                 try:
-                    kept = self.kept_answer()
-                    return kept if kept and kept.is_fresh(oldest_seconds) else self._ask(kept)
+                    kept = self.kept_answer(question)
+                    return (
+                        kept
+                        if kept and kept.is_fresh(oldest_seconds)
+                        else self._ask(question, kept)
+                    )
                 finally:
                     _release(claim)
             time.sleep(pause)
             pause = min(1.0, 1.5 * pause)
         return kept
 
-    def _ask(self, before: Answer | None) -> Answer:
-        question = [str(self._sinfo), "-h", "-e", "-o", "%P|%G|%f|%c|%m|%l"]
-        result = run_and_capture(question, self._environ, _LONGEST_WAIT_SECONDS)
+    def _ask(self, question: Question, before: Answer | None) -> Answer:
+        output = ""
+        for command in question.commands:
+            result = run_and_capture(command, self._environ, _LONGEST_WAIT_SECONDS)
+            output += result.stdout
+            if result.status:
+                break
         if result.status == 0:
-            reply, listing = Reply.ANSWERED, result.stdout
+            reply, listing = Reply.ANSWERED, question.shorten(output)
         elif (
             result.status == TIMED_OUT
             or self.is_configured
@@ -96,7 +117,7 @@ class Controller:
         else:
             reply, listing = Reply.NO_CLUSTER, ""
         answer = Answer(reply, listing, time.time())
-        try_write_json(self._file, {**answer._asdict(), "reply": reply.value})
+        try_write_json(self._file(question), {**answer._asdict(), "reply": reply.value})
         return answer
 
 

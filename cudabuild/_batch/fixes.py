@@ -1,4 +1,4 @@
-"""The user's own call again, in a job with more memory or with a GPU."""
+"""The user's own call again, in a job with more memory, a GPU or another CPU."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ def with_memory(amount: int, cluster: Cluster | None, settings: Settings, builds
     if cluster is None or not (cluster.job or cluster.is_login_node):
         return Fix.advice(f"run it on a machine, or in a job, with {format_size(amount)} of memory")
     partition = settings.build_partition or settings.partition
-    nodes = [n for n in cluster.nodes if (n.partition == partition if partition else n.is_default)]
+    nodes = cluster.nodes_for_job(partition, is_for_a_fix=True)
     mebibytes = amount >> 20
     memory = f"--mem={min(mebibytes, max((n.memory_mib for n in nodes), default=mebibytes))}M"
     if builds:  # submit also fetches what a node without a network needs
         return Fix.again(submit=True, settings={"sbatch_option": (memory,)})
-    return Fix.again(launcher=_new_job(cluster, settings.account, partition, memory))
+    return Fix.again(launcher=new_job(cluster, settings.account, partition, memory))
 
 
 def with_gpu(cluster: Cluster | None, settings: Settings) -> Fix | None:
@@ -31,11 +31,19 @@ def with_gpu(cluster: Cluster | None, settings: Settings) -> Fix | None:
         return None  # another job would get no more than this one has
     has_default = any(node.is_default for node in nodes)
     partition = settings.partition or ("" if has_default else nodes[0].partition)
-    return Fix.again(launcher=_new_job(cluster, settings.account, partition, "--gres=gpu:1"))
+    return Fix.again(launcher=new_job(cluster, settings.account, partition, "--gres=gpu:1"))
 
 
-def _new_job(cluster: Cluster, account: str, partition: str, resource: str) -> list[str]:
+def shell_on(cluster: Cluster, account: str, partition: str) -> Fix:
+    """Log in afresh on a node: this shell's modules and environment are for another CPU."""
+    start = new_job(cluster, account, partition)
+    fix = Fix.run(*start, "--export=TERM,HOME,USER", "--pty", "/bin/bash", "-l")
+    return fix.with_note("there, load your modules, and build in an environment made on that CPU")
+
+
+def new_job(cluster: Cluster, account: str, partition: str, *resources: str) -> list[str]:
+    """Give the words that run a command in a job of its own."""
     named = {"account": account, "partition": partition}
-    options = [resource, *(f"--{name}={value}" for name, value in named.items() if value)]
+    options = [*resources, *(f"--{name}={value}" for name, value in named.items() if value)]
     # Inside a job, srun alone makes a step, which gets no more than the job has.
-    return ["salloc", *options, "srun"] if cluster.job else ["srun", *options]
+    return ["salloc", *options, "srun"] if cluster.has_allocation else ["srun", *options]

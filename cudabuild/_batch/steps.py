@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core.process import Environ, run_and_capture
+from .._host.system import MACHINE
 from .allocation import leading_number
 
 _log = logging.getLogger(__name__)
@@ -16,6 +17,12 @@ _log = logging.getLogger(__name__)
 # These describe the step that we run in, and srun would apply them to the new one.
 _OF_OUR_OWN_STEP = re.compile(r"SLURM_(NTASKS|NPROCS|CPU_BIND|DISTRIBUTION|CPUS_PER|TRES_PER).*")
 _MIB = 1 << 20
+# The same path may hold a compiler for another CPU there, whose objects would be of no use.
+CPU_GUARD = (
+    f'[ "$(uname -m)" = {MACHINE} ] || '
+    f'{{ echo "the CPU of $SLURMD_NODENAME is $(uname -m), and the build is for {MACHINE}" >&2; '
+    "exit 1; }"
+)
 
 
 class Step(NamedTuple):
@@ -29,13 +36,15 @@ class Step(NamedTuple):
 def steps_on_other_nodes(command: Sequence[str], environ: Environ) -> list[Step]:
     """Return, for each other node of the job, the step that runs `command` on all its cores."""
     clean = {name: value for name, value in environ.items() if not _OF_OUR_OWN_STEP.fullmatch(name)}
+    clean["SLURM_OVERLAP"] = "1"  # before 20.11, steps always overlap and srun refuses --overlap
+    guarded = ["/bin/sh", "-c", f'{CPU_GUARD}; exec "$@"', "sh", *command]
     steps = []
     for node, cores in cores_by_node(environ).items():
         if node == environ.get("SLURMD_NODENAME"):
             continue
         place = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", f"--cpus-per-task={cores}"]
-        manner = ["--overlap", "--mpi=none", "--chdir=/", "--job-name=cudabuild"]
-        argv = ["srun", *place, *manner, *command]
+        manner = ["--export=ALL", "--mpi=none", "--chdir=/", "--job-name=cudabuild"]
+        argv = ["srun", *place, *manner, *guarded]
         steps.append(Step(node, argv, clean, cores, _memory_of_node(cores, environ)))
     return steps
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._batch.allocation import temporary_folder
 from .._batch.cluster import Cluster
-from .._batch.fixes import with_memory
+from .._batch.fixes import shell_on, with_memory
 from .._core.config import home
 from .._core.data import load_table
 from .._core.finding import ERROR, WARNING, Finding, Severity
@@ -18,6 +18,7 @@ from .._core.process import Environ
 from .._core.settings import Settings
 from .._core.versions import GIB, Version, format_size, format_version, parse_version
 from .._host.machine import Limit
+from .._host.system import MACHINE
 from .._package.subjects import Subjects
 from .._toolchain.model import Component
 from .fixes import Fixes
@@ -44,6 +45,23 @@ def check_login_node(cluster: Cluster | None, settings: Settings) -> Iterator[Fi
     if cluster and cluster.is_login_node and settings.login_builds == "refuse":
         message = "this site does not allow builds on a login node"
         yield Finding("login-node", ERROR, message, Fix.again(submit=True))
+
+
+def check_cpu(
+    partition: str, cluster: Cluster | None, settings: Settings, severity: Severity
+) -> Iterator[Finding]:
+    """`partition`: where the build, or what it makes, is to run; empty for the default one."""
+    if cluster is None or (cluster.job and cluster.job.partition == partition):
+        return
+    nodes = cluster.nodes_for_job(partition)
+    if nodes and not any(node.has_our_cpu for node in nodes):
+        there = nodes[0]
+        message = (
+            f"the nodes of the partition {there.partition} are {there.cpu}, and cannot run this "
+            f"{MACHINE} machine's Python or what is built with it"
+        )
+        fix = shell_on(cluster, settings.account, there.partition)
+        yield Finding("other-cpu", severity, message, fix)
 
 
 def check_memory(

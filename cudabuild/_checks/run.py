@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .._batch.cluster import Cluster
-from .._core.finding import ERROR, Finding
+from .._core.finding import ERROR, WARNING, Finding
 from .._core.settings import Settings
 from .._core.storage import Storage
 from .._frontends.protocol import Frontend
@@ -51,6 +51,14 @@ def run_checks(
         found += machine.check_driver(host.driver, toolchain.cuda, fixes)
     if subjects.who_needs("cuda") and command.argv:
         found += machine.check_login_node(cluster, settings)
+    if (
+        subjects.who_needs("cuda")
+        and settings.partition
+        and request.activity is not Activity.PROGRAM
+    ):
+        found += machine.check_cpu(
+            settings.partition, cluster, settings, ERROR if command.argv else WARNING
+        )
     if subjects.uses_torch:
         builds = request.activity not in (Activity.NOTHING, Activity.PROGRAM)
         found += machine.check_memory(subjects, host.memory, cluster, settings, builds)

@@ -23,6 +23,7 @@ _log = logging.getLogger(__name__)
 _PING_SECONDS = 3
 _SILENCE_SECONDS = 30
 _EXIT_SECONDS = 2
+_LONGEST_REASON = 300
 _LEFT_FOR_THE_SYSTEM = GIB
 
 
@@ -47,6 +48,7 @@ class Worker:
         self._writing = threading.Lock()
         self._last_heard = time.monotonic()
         self._ended = threading.Event()
+        self._first_complaint = ""
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(argv, env=environ, stdin=pipe, stdout=pipe, stderr=pipe)
         self._logging = threading.Thread(target=self._log_stderr, daemon=True)
@@ -99,11 +101,14 @@ class Worker:
             elif isinstance(message, RemoteResult):
                 if waiting := self._results.pop(message.number, None):
                     waiting.set_result(message)
+        self._logging.join(_EXIT_SECONDS)  # for the reason
         self._give_up()
 
     def _log_stderr(self) -> None:
         for line in self._process.stderr or ():
-            _log.debug("%s said: %s", self.node.name, os.fsdecode(line).rstrip())
+            text = os.fsdecode(line).rstrip()
+            self._first_complaint = self._first_complaint or text[:_LONGEST_REASON]
+            _log.debug("%s said: %s", self.node.name, text)
 
     def _ping(self) -> None:
         while not self._ended.wait(_PING_SECONDS):
@@ -117,7 +122,9 @@ class Worker:
 
     def _give_up(self) -> None:
         if not self._ended.is_set():
-            self._console.say(f"{self.node.name} is lost or refused the step; going on without it")
+            reason = f" ({self._first_complaint})" if self._first_complaint else ""
+            lost = f"{self.node.name} is lost or refused the step{reason}"
+            self._console.say(f"{lost}; going on without it")
         self._ended.set()
         self._admission.remove_node(self.node)
         for number in list(self._results):

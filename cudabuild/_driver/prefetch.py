@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._checks.libraries import check_module_before_wheels
 from .._checks.torch import cuda_of_torch
+from .._core import supervise
 from .._core.errors import UserError
+from .._core.fix_text import render
 from .._core.requirements import requirement_name
 from .._core.versions import parse_version
+from .._frontends.dispatch import parse_command
 from .._frontends.installer import Resolved
-from .._frontends.prefetch import Prefetcher
+from .._frontends.installer_cache import is_unpacked_by_installer
+from .._frontends.prefetch import NeedsNetwork, Prefetcher
+from .._frontends.protocol import Action
+from .._package.build_environment import BuildEnvironment
 from .._package.downloads import Downloads
 from .._package.hook_service import Package
 from .._package.nvidia_libraries import kind_of, newer_requirements
 from .._package.recipes import Recipe
-from .._toolchain.cuda.fetch import FIRST_WITH_NVCC, toolkit_requirement
+from .._toolchain.cuda.fetch import FIRST_WITH_NVCC, is_fetched, toolkit_requirement
+from .plan import Plan, make_plan
 from .session import Session
-from .survey import Survey
+from .survey import Survey, survey_and_check
 from .verification import library_supply
 
 
@@ -27,30 +37,87 @@ class Fetched(NamedTuple):
     variables: Mapping[str, str]
 
 
-def prefetch(session: Session, folder: Path) -> Fetched:
+def prefetch(plan: Plan, folder: Path) -> Fetched:
+    call = plan.survey.call
+    argv, variables = call.frontend.with_cache_in(folder, call.environ)
+    if argv != list(call.frontend.argv):
+        environ = {**call.environ, **variables}
+        changed = call._replace(frontend=parse_command(argv, environ, call.cwd), environ=environ)
+        plan = make_plan(survey_and_check(changed))
+        asked, kept = call.request, changed.request
+        if (asked.uses_cache, asked.built_anew) != (kept.uses_cache, kept.built_anew):
+            variables["CUDABUILD_WHEEL_CACHE"] = "0"  # for the options that had to go
+    with supervise.stopping_signals(), contextlib.closing(Session(plan)) as session:
+        _make_environment(session)
+        try:
+            fetched = _fetch(session, folder)
+        except NeedsNetwork as reason:
+            call.console.say(f"not all can be fetched, so this job needs a network:\n  {reason}")
+            return Fetched(call.frontend.argv, {})
+        except UserError as error:
+            raise session.hook.failure or error from None
+    return Fetched(fetched.argv, {**variables, **fetched.variables})
+
+
+def _make_environment(session: Session) -> None:
+    """Make a project's venv, which may take a download of Python."""
+    call = session.plan.survey.call
+    for step in session.plan.steps_for(Action.ENVIRONMENT):
+        status, output = session.capture(step.argv, call.environ)
+        if status:
+            raise UserError(f"cannot {step.text}:\n{output.strip()}", "mend the request", 1)
+        session.use(make_plan(survey_and_check(call)), resolving=True)
+    if session.plan.survey.toolchain.python is None:
+        raise UserError("there is no Python to install into", "activate one, or give --python")
+
+
+def _fetch(session: Session, folder: Path) -> Fetched:
     plan, survey, call = session.plan, session.plan.survey, session.plan.survey.call
-    session.use(plan, resolving=True, meets_all=True)
     prefetcher = call.frontend.prefetcher(plan.command_facts, session, folder)
-    try:
-        report = prefetcher.resolve()
-    except UserError as error:
-        raise session.hook.failure or error from None
+    report = _download_request(session, prefetcher)
     packages = list(session.hook.met.values())
     given = [item.location for item in call.request.wanted]
     downloads = Downloads(folder, given, call.environ, call.console.say)
     for item in report:
         if item.download.get("vcs_info", {}).get("vcs") == "git":
             downloads.mirror(item.download["url"], item.download["vcs_info"]["commit_id"])
-    prefetcher.download_archives(report)
     for package in packages:
-        constraints = session.hook.request.build_constraints
-        prefetcher.download_for_build(_build_requirements(package), constraints)
-    _fetch_toolkit(survey, report, prefetcher)
+        if prefetcher.downloads_by_installing:
+            _install_build_requirements(package, session)
+        else:
+            constraints = session.hook.request.build_constraints
+            prefetcher.download_for_build(_build_requirements(package), constraints)
+    compiles = any("cuda" in package.subject.needs for package in packages)
+    _fetch_toolkit(survey, report, prefetcher, compiles)
     for recipe in filter(None, (package.subject.recipe for package in packages)):
         downloads.fetch_for(recipe, plan.view.identity.cuda)
         if recipe.library_symbols and call.settings.add_libraries:
             _fetch_newer_libraries(recipe, survey, report, prefetcher)
+    if prefetcher.go_offline(downloads.variables()):
+        _download_request(session, prefetcher)  # better to learn it now than after the queue
     return Fetched(prefetcher.offline_argv(), downloads.variables())
+
+
+def _download_request(session: Session, prefetcher: Prefetcher) -> list[Resolved]:
+    session.use(session.plan, resolving=True, meets_all=True)
+    try:
+        prefetcher.resolve()
+        session.hook.is_scouting = prefetcher.downloads_by_installing
+        return prefetcher.download_request()
+    except NeedsNetwork as reason:
+        raise session.hook.failure or reason from None
+
+
+def _install_build_requirements(package: Package, session: Session) -> None:
+    folder = Path(tempfile.mkdtemp(prefix="requirements-", dir=session.folder))
+    installer, source = session.plan.survey.installer, package.source
+    environment = BuildEnvironment(
+        package.spec, source, installer, package.request, package.environ, folder
+    )
+    may_be_editable = not is_unpacked_by_installer(source.folder)
+    environment.fill(may_be_editable)
+    for kind in ("wheel", "editable") if may_be_editable else ("wheel",):
+        environment.complete(kind, {})
 
 
 def _build_requirements(package: Package) -> list[str]:
@@ -58,13 +125,21 @@ def _build_requirements(package: Package) -> list[str]:
     return [text for text in wanted if not requirement_name(text).startswith("torch")]
 
 
-def _fetch_toolkit(survey: Survey, report: Sequence[Resolved], prefetcher: Prefetcher) -> None:
+def _fetch_toolkit(
+    survey: Survey, report: Sequence[Resolved], prefetcher: Prefetcher, compiles: bool
+) -> None:
     present = survey.toolchain.torch
     coming = [cuda_of_torch(item.version, item.requires) for item in report if item.name == "torch"]
     cuda = coming[0] if coming else present.cuda if present else ()
     needs_toolkit = survey.toolchain.cuda is None and survey.call.settings.fetch_toolkit
-    if needs_toolkit and cuda >= FIRST_WITH_NVCC:
+    if not needs_toolkit or cuda < FIRST_WITH_NVCC:
+        return
+    found = next(check_module_before_wheels(cuda, survey.fixes), None)
+    if found is None:
         prefetcher.download([toolkit_requirement(cuda)])
+    elif compiles and not is_fetched(cuda, survey.call.storage.state):
+        # The job would stop for this, after its wait in the queue.
+        raise UserError(found.message, str(render(found.fix, survey.call.console.invocation)), 1)
 
 
 def _fetch_newer_libraries(

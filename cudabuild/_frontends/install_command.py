@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import re
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from .._core.process import Environ, is_on
 from .._core.requirements import Wanted, satisfies
@@ -15,26 +13,16 @@ from .._host.installed import Distribution
 from .._host.python import TargetPython
 from .._host.torch import Torch
 from .options import OPERAND, Grammar, Option, Options
-from .protocol import Action, CommandFacts, Frontend, Runner, Step
+from .protocol import Action, CommandFacts, Frontend, Step
 from .reinstall import REINSTALL_ALONE, by_name_from_source
 from .request import Activity, Request
 from .requirement_files import Requirements, with_hashes
-
-if TYPE_CHECKING:
-    from .prefetch import Prefetcher
 
 BUILD_TEXT = "build extensions against the installed torch, and other packages as usual"
 PIN_FILE = "<keep-torch.txt>"
 _ELSEWHERE = ("--target", "--prefix", "--root", "--dry-run")
 _DROPPED_BY_PIP = ("--global-option", "--build-option", "--install-option")
 _PARALLEL = re.compile(r"(?<!\S)(?:-j|--parallel)[= ]?(\d*)(?!\S)")
-_SAY_WHAT_IS_WANTED = (
-    "--requirement",
-    "--constraint",
-    "--editable",
-    "--no-binary",
-    "--only-binary",
-)
 _WHERE_AND_HOW = """
     --user --break-system-packages --system --no-compile --no-deps --quiet --no-cache-dir
     --link-mode --force-reinstall --python --root-user-action
@@ -72,7 +60,7 @@ class InstallCommand(Frontend):
         environ: Environ,
     ) -> None:
         self.head, self.verb, self.general = head, head[-1], general
-        self.needs_network, self.can_prefetch = True, self.verb != "sync"
+        self.needs_network = self.can_prefetch = True
         self.arguments = grammar.parse(arguments)
         self._words = list(arguments)
         self.given_words = list(arguments)
@@ -217,26 +205,3 @@ class InstallCommand(Frontend):
         options += [*place.words, *self.index_options.words]
         options += self.arguments.only("--build-constraint", "--no-cache-dir").words
         return Step(Action.BUILD, "rebuild", (*self.head[:-1], "install", *options, *source), files)
-
-    def prefetcher(self, facts: CommandFacts, runner: Runner, folder: Path) -> Prefetcher:
-        from .prefetch import Prefetcher
-
-        return Prefetcher(self, facts, runner, folder)
-
-    @abstractmethod
-    def as_pip_install(self, facts: CommandFacts) -> list[str]:
-        """Give the arguments with which `pip install` resolves the same request."""
-
-    @abstractmethod
-    def pip_index_words(self) -> list[str]:
-        """Give the index options in pip's spelling."""
-
-    def portable_arguments(self, facts: CommandFacts, grammar: Grammar) -> list[str]:
-        """Give only the arguments that say what is wanted and from where, as pip spells them."""
-        words = []
-        for option in grammar.parse(self.usable_arguments(facts.extras, [])):
-            if option.name in (OPERAND, "--no-deps", "--upgrade"):
-                words.append(option.name or option.value)
-            elif option.name in _SAY_WHAT_IS_WANTED:
-                words += [option.name, option.value]
-        return [*words, *self.pip_index_words()]

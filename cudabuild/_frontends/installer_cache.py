@@ -24,6 +24,14 @@ _UNPACKED = (
 )
 # Each holds all builds of one package. uv would not follow a link in place of a version's folder.
 _ENTRIES = ("pypi/*", "index/*/*", "url/*", "path/*", "editable/*", "git/*")
+_DOWNLOADED = ("pypi", "index", "url")
+# In a job's cache: the sdists that were fetched for it, unpacked, as no view may share a build.
+_FETCHED = ".cudabuild-fetched"
+
+
+def start_jobs_cache(cache: Path) -> None:
+    """From now on, each view of this cache leaves its downloaded sources to the next."""
+    (cache / _FETCHED).mkdir(parents=True, exist_ok=True)
 
 
 def is_unpacked_by_installer(folder: Path) -> bool:
@@ -86,11 +94,14 @@ class CacheView:
         downloads = [path for path in real.iterdir() if not _BUILT_BY_UV.fullmatch(path.name)]
         for path in [*downloads, *real.glob("git-v*/db")]:
             self._link(path)
+        if (real / _FETCHED).is_dir():
+            shutil.copytree(real / _FETCHED, self.folder, symlinks=True, dirs_exist_ok=True)
 
     def add_ordinary_builds(self) -> None:
         for entry in _entries(self._real):
             contents = _contents(entry)
-            if self._is_ordinary(contents):
+            is_fetched = (self.folder / entry.relative_to(self._real)).exists()
+            if self._is_ordinary(contents) and not is_fetched:
                 self._linked[entry] = contents.wheels
                 self._link(entry)
 
@@ -150,7 +161,23 @@ class CacheView:
                 shutil.rmtree(source)
         _merge(entry, place)
 
+    def _leave_sources(self) -> None:
+        """Keep them without what was made of them, which may be provisional."""
+        for entry in _entries(self.folder):
+            relative = entry.relative_to(self.folder)
+            place = self._real / _FETCHED / relative
+            if relative.parts[1] in _DOWNLOADED and not (entry.is_symlink() or place.exists()):
+                for source in _contents(entry).sources:
+                    for made in set(source.parent.iterdir()) - {source}:
+                        _remove(made)
+                _merge(entry, place)
+        for clones in self.folder.glob("git-v*/db"):
+            if not clones.is_symlink():
+                _merge(clones, self._real / clones.relative_to(self.folder))
+
     def close(self) -> None:
+        if (self._real / _FETCHED).is_dir():
+            self._leave_sources()
         for entry in self.folder.iterdir():
             if _BUILT_BY_UV.fullmatch(entry.name):
                 shutil.rmtree(entry, ignore_errors=True)
@@ -161,6 +188,13 @@ class CacheView:
                     entry.symlink_to(self._real / entry.name)
         if not self._must_stay:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def _remove_wheel(wheel: Path) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._core.process import Environ, which
 from .._core.versions import parse_version
@@ -15,9 +16,20 @@ from .grammars import PIP
 from .install_command import InstallCommand, add_extras
 from .installer import NO_ISOLATION, Pip, Resolved, read_report, recent_pip
 from .isolation import Extension, Isolation
+from .options import OPERAND
 from .protocol import CommandFacts, Runner, TorchResolution
 from .request import ALL_PACKAGES
 
+if TYPE_CHECKING:
+    from .prefetch import Prefetcher
+
+_SAY_WHAT_IS_WANTED = (
+    "--requirement",
+    "--constraint",
+    "--editable",
+    "--no-binary",
+    "--only-binary",
+)
 _FIRST_PIP_WITHOUT_LEGACY_BUILDS = (25, 3)
 _FIRST_PIP_WITHOUT_INSTALL_OPTION = (23, 1)
 
@@ -94,13 +106,23 @@ class PipCommand(InstallCommand):
         switches = [NO_ISOLATION, "--no-cache-dir"] if isolation.is_off else []
         return [*argv[: len(self.head)], *switches, *argv[len(self.head) :]]
 
-    def pip_index_words(self) -> list[str]:
-        return self.index_options.words
+    def prefetcher(self, facts: CommandFacts, runner: Runner, folder: Path) -> Prefetcher:
+        from .pip_prefetch import PipPrefetcher
+
+        return PipPrefetcher(self, facts, runner, folder)
 
     def as_pip_install(self, facts: CommandFacts) -> list[str]:
-        if self.verb != "install":
-            return self.portable_arguments(facts, PIP)
-        return [*self.general.without("--python").words, *self.usable_arguments(facts.extras, [])]
+        """Give the arguments with which `pip install` resolves the same request."""
+        arguments = self.usable_arguments(facts.extras, [])
+        if self.verb == "install":
+            return [*self.general.without("--python").words, *arguments]
+        words = []
+        for option in PIP.parse(arguments):
+            if option.name in (OPERAND, "--no-deps", "--upgrade"):
+                words.append(option.name or option.value)
+            elif option.name in _SAY_WHAT_IS_WANTED:
+                words += [option.name, option.value]
+        return [*words, *self.index_options.words]
 
     def resolve_torch(self, facts: CommandFacts, runner: Runner) -> TorchResolution | None:
         report, _ = resolve_with_pip(self.as_pip_install(facts), facts, runner)

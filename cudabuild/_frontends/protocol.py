@@ -142,6 +142,10 @@ class Frontend(Protocol):
         """Give a view of the installer's cache, if GPU wheels can be hidden in no other way."""
         return None
 
+    def with_cache_in(self, folder: Path, environ: Environ) -> tuple[list[str], dict[str, str]]:
+        """Give the command and the variables to prefetch with, if it fetches into a cache."""
+        return list(self.argv), {}
+
     def prefetcher(self, facts: CommandFacts, runner: Runner, folder: Path) -> Prefetcher:
         """Give what fetches the request for a job with no network. Only if `can_prefetch`."""
         raise TypeError(f"nothing can be fetched for {self.argv[0]}")

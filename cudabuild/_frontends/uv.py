@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._core.process import Environ
 from .._core.requirements import canonical_name, parse_wanted
@@ -19,12 +20,12 @@ from .request import Activity, Request
 from .requirement_files import Requirements
 from .uv_common import UvCommand
 
-_PIP_NAMES = {
-    "--index": "--extra-index-url",
-    "--default-index": "--index-url",
-    "--allow-insecure-host": "--trusted-host",
-    **{name: name for name in ("--index-url", "--extra-index-url", "--find-links", "--cert")},
-}
+if TYPE_CHECKING:
+    from .uv_prefetch import Rehearsal
+
+_WHERE_AND_HOW_TO_INSTALL = """
+    --target --prefix --link-mode --compile-bytecode --dry-run --strict --no-build-isolation
+""".split()
 
 
 def parse(
@@ -65,6 +66,7 @@ class UvPipCommand(UvCommand, InstallCommand):
         self.request = self.with_build_settings(
             self.request, self.arguments, environ, cwd, for_pip=True
         )
+        self.can_prefetch = self._fetches_ahead(environ)
 
     def files_by_variable(self, option: str, environ: Environ) -> list[str]:
         variable = f"UV_{option.lstrip('-').upper()}"
@@ -94,13 +96,22 @@ class UvPipCommand(UvCommand, InstallCommand):
         is_due = torch.pin and self.verb == "install" and not self.request.named("torch")
         return ("--override", NO_TORCH) if is_due else None
 
-    def pip_index_words(self) -> list[str]:
-        known = self.index_options.only(*_PIP_NAMES)
-        words = [word for option in known for word in (_PIP_NAMES[option.name], option.value)]
-        return words + self.index_options.only("--no-index").words
+    def rehearsal(self, facts: CommandFacts, folder: Path) -> Rehearsal:
+        from .uv_prefetch import Rehearsal, list_as_installed
 
-    def as_pip_install(self, facts: CommandFacts) -> list[str]:
-        return self.portable_arguments(facts, grammars.UV_PIP)
+        assert facts.python is not None
+        site, commands = folder / "site", []
+        if not self.options.has("--target", "--prefix"):
+            list_as_installed(facts.python.site, site)
+        for step in self.steps(facts, []):
+            paths = {word: folder / word.strip("<>") for word in step.files}
+            for word, path in paths.items():
+                path.write_text(step.files[word] + "\n")
+            words = [str(paths.get(word, word)) for word in step.argv[len(self.head) :]]
+            kept = grammars.UV_PIP.parse(words).without(*_WHERE_AND_HOW_TO_INSTALL).words
+            commands.append([*self.head, NO_ISOLATION, f"--target={site}", *kept])
+        dry_runs = [[*self.head, "--dry-run", *argv[len(self.head) :]] for argv in commands]
+        return Rehearsal(dry_runs, commands, site, {}, {})
 
     def resolve_torch(self, facts: CommandFacts, runner: Runner) -> TorchResolution | None:
         arguments = grammars.UV_PIP.parse(self.usable_arguments(facts.extras, []))

@@ -13,16 +13,19 @@ from .._core.log import logging_errors
 from .._core.process import Environ, is_on, run_and_capture
 from .._core.requirements import canonical_name, parse_wanted
 from .._host.python import interpreter_at
+from . import grammars
 from .build_constraints import with_build_constraints
 from .installer import NO_ISOLATION, Installer, Uv
 from .isolation import Extension, Isolation, IsolationFailure
 from .options import Options
-from .protocol import CommandFacts, Frontend
+from .protocol import CommandFacts, Frontend, Runner
 from .request import ALL_PACKAGES, Request
 from .uv_settings import UvSettings
 
 if TYPE_CHECKING:
     from .installer_cache import CacheView, Judge
+    from .prefetch import Prefetcher
+    from .uv_prefetch import Rehearsal
 
 _log = logging.getLogger(__name__)
 _TORCH_GUARD = "torch<0"
@@ -32,6 +35,7 @@ _NO_BUILD_ENVIRONMENT = re.compile(
 _FAILED_PACKAGE = re.compile(r"Failed to (?:download and )?(?:build|generate [\w ]+) `([^`]+)`")
 _WRONG_NAME = re.compile(r"metadata name `[^`]*` does not match")
 _FINDS_SETTINGS = ("--config-file", "--no-config", "--directory", "--project", "--cache-dir")
+_CHOOSES_THE_CACHE = ("--cache-dir", "--no-cache-dir", "--refresh", "--refresh-package")
 
 
 class UvCommand(Frontend):
@@ -146,9 +150,39 @@ class UvCommand(Frontend):
             return None
         question = [*self.program, "cache", "dir", *self.options.only(*_FINDS_SETTINGS).words]
         named = run_and_capture(question, {**facts.environ, "NO_COLOR": "1"}).stdout.strip()
-        link_mode = self.options.last("--link-mode") or facts.environ.get("UV_LINK_MODE")
-        has_symlinks = (link_mode or self.settings.value("link-mode")) == "symlink"
+        has_symlinks = self._installs_symlinks(facts.environ)
         real = Path(self.options.last("--directory") or "", named).absolute()
         with logging_errors(_log, "making a view of uv's cache", OSError):  # uv will say why
             return CacheView(real, judge, has_symlinks) if named else None
         return None
+
+    def _installs_symlinks(self, environ: Environ) -> bool:
+        link_mode = self.options.last("--link-mode") or environ.get("UV_LINK_MODE")
+        return (link_mode or self.settings.value("link-mode")) == "symlink"
+
+    def with_cache_in(self, folder: Path, environ: Environ) -> tuple[list[str], dict[str, str]]:
+        """The user's cache may be on this node only. The job's is new, so nothing is stale."""
+        call = grammars.read_command("uv", self.argv[len(self.program) :])
+        assert call is not None
+        dropped, added = list(_CHOOSES_THE_CACHE), [f"--cache-dir={folder / 'uv'}"]
+        if self._installs_symlinks(environ):  # into a cache that goes with the job
+            dropped.append("--link-mode")
+            added.append("--link-mode=hardlink")
+        options = call.options.without(*dropped).words
+        rest = self.argv[len(self.head) :]
+        program = call.grammar.parse_until_operand(rest)[1] if call.verb == "run" else ()
+        argv = [*self.program, *call.verb.split(), *added, *options, *program]
+        return argv, {"UV_NO_CACHE": "0"} if is_on("UV_NO_CACHE", environ) else {}
+
+    def prefetcher(self, facts: CommandFacts, runner: Runner, folder: Path) -> Prefetcher:
+        from .uv_prefetch import UvPrefetcher
+
+        return UvPrefetcher(self, facts, runner)
+
+    def rehearsal(self, facts: CommandFacts, folder: Path) -> Rehearsal:
+        """Make a stand-in for the environment in this empty folder. Only if `can_prefetch`."""
+        raise TypeError(f"nothing can be fetched for {' '.join(self.head)}")
+
+    def _fetches_ahead(self, environ: Environ) -> bool:
+        """With --offline, the user's own cache is the only source."""
+        return not (self._is_set("offline", environ) or self.settings.value("no-cache"))

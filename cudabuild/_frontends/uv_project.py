@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .._core.process import Environ
+from .._core.process import Environ, run_and_capture
 from .._host.installed import Distribution, find_distribution
 from .._host.torch import Torch
 from . import grammars, uv_lock
 from .install_command import BUILD_TEXT, add_extras
-from .installer import Installer, UvInProject
+from .installer import NO_ISOLATION, Installer, UvInProject
 from .options import Options
 from .protocol import Action, CommandFacts, Runner, Step, TorchResolution
 from .request import Activity, Request
 from .requirement_files import Requirements
 from .uv_common import UvCommand
 from .uv_settings import find_project, find_workspace
+
+if TYPE_CHECKING:
+    from .uv_prefetch import Rehearsal
 
 _LEAVES_THE_PROJECT_ALONE = ("--no-project", "--isolated", "--dry-run", "--script", "--no-sync")
 _ONLY_FOR_RUN = """
@@ -26,6 +30,9 @@ _SHAPES_THE_LOCK = """
     --python --upgrade --upgrade-package --no-sources --offline --no-index --find-links --index-url
     --index --default-index --extra-index-url --native-tls --system-certs --index-strategy
     --prerelease --resolution --exclude-newer
+""".split()
+_NOT_FOR_A_STAND_IN = """
+    --project --directory --active --no-build-isolation --link-mode --compile-bytecode --check
 """.split()
 
 
@@ -62,6 +69,10 @@ class UvProjectCommand(UvCommand):
             is_offline=self.options.has("--no-index", "--offline"),
         )
         self.request = self.with_build_settings(request, self._own, environ, cwd)
+        # `--with` installs only once the program starts; the mirror has no copy of a member.
+        beyond = ("--with", "--with-editable", "--with-requirements")
+        is_beyond = self._own.has(*beyond) or (self._verb == "add" and self._own.has("--package"))
+        self.can_prefetch = request.installs and not is_beyond and self._fetches_ahead(environ)
 
     def _venv(self, environ: Environ) -> Path:
         assert self._project is not None
@@ -137,6 +148,38 @@ class UvProjectCommand(UvCommand):
             return TorchResolution("", [], install, cwd)
         pins = [f"{package.name}=={package.version}" for package in locked]
         return TorchResolution(versions[0], pins, install, cwd)
+
+    def rehearsal(self, facts: CommandFacts, folder: Path) -> Rehearsal:
+        from .uv_prefetch import Rehearsal, list_as_installed
+
+        assert self._project is not None and facts.python is not None
+        python, venv = facts.python, folder / "venv"
+        create = [
+            *self.program,
+            "venv",
+            "--no-project",
+            "--no-cache",
+            f"--python={python.executable}",
+        ]
+        run_and_capture([*create, venv], {**facts.environ, "UV_VENV_SEED": "0"}, timeout=120)
+        site = venv / python.site.relative_to(python.prefix)
+        list_as_installed(python.site, site)
+        workspace = find_workspace(self._project)
+        mirror = uv_lock.Mirror(folder / "mirror", [self._project, workspace, self._cwd])
+        call = grammars.read_command("uv", self._build_command(facts, [])[len(self.program) :])
+        assert call is not None
+        # Provisional metadata would make any lock look out of date.
+        words = call.options.without(*_NOT_FOR_A_STAND_IN).words
+        words = ["--frozen" if word == "--locked" else word for word in words]
+        uv = [*self.program, call.verb, f"--project={mirror.of(self._project)}", NO_ISOLATION]
+        return Rehearsal(
+            resolve=[[*uv, "--no-sync" if call.verb == "add" else "--dry-run", *words]],
+            install=[[*uv, *words]],
+            site=site,
+            resolve_variables={"UV_PROJECT_ENVIRONMENT": str(self._venv(facts.environ))},
+            install_variables={"UV_PROJECT_ENVIRONMENT": str(venv)},
+            cwd=mirror.of(self._cwd),
+        )
 
     def rebuild_command(
         self,

@@ -1,10 +1,6 @@
 """Against a real, private Slurm."""
 
-import functools
-import http.server
 import signal
-import tempfile
-import threading
 from pathlib import Path
 
 import psutil
@@ -12,7 +8,7 @@ import pytest
 
 from support import tools
 from support.shell import CUDABUILD, gpu_code, printed_fix
-from support.slurm import Cluster
+from support.slurm import running_cluster, web_server
 from support.tools import write
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -21,27 +17,20 @@ FILES = 5
 
 @pytest.fixture(scope="module")
 def cluster():
-    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:  # short, for its sockets' sake
-        running = Cluster(Path(folder))
+    with running_cluster() as running:
         yield running
-        running.stop()
 
 
 @pytest.fixture
 def login(shell, cluster):
     shell.with_toolkit().venv()
-    shell.env["SLURM_CONF"] = cluster.env["SLURM_CONF"]
-    shell.env["PATH"] = f"{cluster.commands(shell.folder / 'slurm')}:{shell.env['PATH']}"
-    return shell
+    return cluster.log_in(shell)
 
 
 @pytest.fixture
 def web(shell):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=shell.folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with web_server(shell.folder) as address:
+        yield address
 
 
 def test_architectures_come_from_gres(login):
@@ -67,10 +56,18 @@ def test_the_controller_is_asked_once_and_only_for_the_architectures(login):
     assert "[low-memory]" in login.cudabuild("--arch=90", "true", **in_job).stderr
     login.cudabuild("true", TORCH_CUDA_ARCH_LIST="9.0")
     assert asked() == 0
-    ranks = f"for rank in 1 2 3 4; do {CUDABUILD} printenv TORCH_CUDA_ARCH_LIST & done; wait"
-    assert login.run("sh", "-c", ranks, **in_job).stdout.split() == ["8.0;9.0"] * 4
+    assert login.cudabuild("printenv", "TORCH_CUDA_ARCH_LIST", **in_job).stdout == "8.0;9.0\n"
     assert "--time=30" in login.cudabuild("submit", "--print", "pip", "install", "a").stdout
     assert asked() == 1
+
+
+def test_64_ranks_at_once_make_one_call(shell, cluster):
+    shell.with_toolkit().cudabuild("--arch=80", "true")  # or each rank would ask nvcc too
+    before = cluster.questions_heard()
+    ranks = ["srun", "--nodes=2", "--ntasks=64", "--overcommit", "--mem=8000", CUDABUILD]
+    done = cluster.log_in(shell).run(*ranks, "printenv", "TORCH_CUDA_ARCH_LIST")
+    assert done.stdout.split() == ["8.0;9.0"] * 64
+    assert cluster.questions_heard() == before + 1
 
 
 def test_a_slow_controller_changes_nothing_and_a_silent_one_narrows_nothing(login, cluster):
@@ -103,6 +100,18 @@ def test_a_login_node_is_spared(login):
     assert "cudabuild submit make" in login.refusal(
         "make", status=1, CUDABUILD_LOGIN_BUILDS="refuse"
     )
+    site = write(login.folder / "site.toml", "login_builds = 'refuse'\nlocked = ['login_builds']")
+    said = login.refusal("--ignore=all", "make", status=1, CUDABUILD_SITE_CONFIG=site)
+    assert "error [login-node]" in said
+
+
+def test_the_shell_of_salloc_is_on_the_login_node(login):
+    write(login.folder / "a.cu")
+    write(login.folder / "Makefile", "all:\n\t@nvcc --version >/dev/null; echo built\n")
+    make = [CUDABUILD, "--login-builds=refuse", "make"]
+    said = login.run("salloc", "--mem=100", *make, status=1).stderr
+    assert "[login-node]" in said and "SLURM_MEM" not in said
+    assert login.run("salloc", "srun", *make).stdout == "built\n"
 
 
 def run_as_job(login, fix):
@@ -123,7 +132,7 @@ def test_a_fix_that_moves_the_build_to_a_node_works(login):
 def test_a_fix_gets_more_memory_than_the_job_has(login):
     doctor = [CUDABUILD, "doctor", "flash-attn"]
     small = ["salloc", "--mem=1000", "--partition=hopper"]
-    fix = printed_fix(login.run(*small, *doctor, status=1).stdout, "low-memory")
+    fix = printed_fix(login.run(*small, "srun", *doctor, status=1).stdout, "low-memory")
     said = login.run(*small, "bash", "-c", fix, status=None).stdout
     assert "flash-attn" in fix and "archs" in said and "[low-memory]" not in said
 

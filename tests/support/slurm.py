@@ -1,9 +1,16 @@
 """A private Slurm on loopback, in a network namespace of its own: its jobs have no network."""
 
+import contextlib
+import functools
+import http.server
 import os
+import re
 import socket
 import subprocess
+import tempfile
+import threading
 import time
+from pathlib import Path
 
 import psutil
 
@@ -15,9 +22,10 @@ OTHER_CPU = {"x86_64": "i686", "aarch64": "armv8l"}[os.uname().machine]
 
 
 class Cluster:
-    def __init__(self, folder, more=None):
+    def __init__(self, folder, size="CPUs=1 RealMemory=8000", more=None):
         """`more`: lines of slurm.conf. With them comes the node g1, which reports another CPU."""
-        self.folder, self.daemons, self._more = folder, {}, more
+        self.folder, self.daemons, self._size, self._more = folder, {}, size, more
+        self.gpus = NODES if more is None else {**NODES, "g1": "l40s"}
         folder.chmod(0o755)  # for other users' commands
         setup = (
             "ip link set lo up && ip addr add 127.0.0.2/8 dev lo && echo up && exec sleep infinity"
@@ -37,10 +45,9 @@ class Cluster:
         self._start("munged", "munged", "--foreground", "--force", *files)
         self.wait_until((folder / "socket").exists)
         self._start("slurmctld", "slurmctld", "-D")
-        for node in NODES:
-            self._start(node, "slurmd", "-D", "-N", node)
-        if more is not None:
-            self._start("g1", "setarch", OTHER_CPU, "slurmd", "-D", "-N", "g1")
+        for node in self.gpus:
+            cpu = ["setarch", OTHER_CPU] if node == "g1" else []
+            self._start(node, *cpu, "slurmd", "-D", "-N", node)
         self.wait_until(lambda: set(self.ask("sinfo", "-h", "-o", "%t").split()) == {"idle"})
 
     def _configure(self):
@@ -55,19 +62,15 @@ class Cluster:
             "ReturnToService=2\nSchedulerParameters=batch_sched_delay=0\nKillWait=2",
             "PartitionName=all Nodes=n1,n2 Default=YES MaxTime=30\nPartitionName=hopper Nodes=n2",
         ]
-        for port, (node, gpu) in enumerate(NODES.items(), 17001):
+        for port, (node, gpu) in enumerate(self.gpus.items(), 17001):
             lines.append(
                 f"NodeName={node} NodeHostname=localhost NodeAddr=127.0.0.1 "
-                f"Port={port} CPUs=1 RealMemory=8000 Gres=gpu:{gpu}:1"
+                f"Port={port} {self._size} Gres=gpu:{gpu}:1"
             )
-        if self._more is not None:
-            lines.append(
-                "NodeName=g1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17100 RealMemory=8000"
-            )
-            lines += self._more
+        lines += self._more or []
         devices = [
             f"NodeName={n} Name=gpu Type={gpu} File={write(folder / f'gpu-{n}')}"
-            for n, gpu in NODES.items()
+            for n, gpu in self.gpus.items()
         ]
         write(folder / "gres.conf", "\n".join(devices) + "\n")
         return write(folder / "slurm.conf", "\n".join(lines) + "\n")
@@ -82,6 +85,16 @@ class Cluster:
         return subprocess.run(
             [*self.enter, *argv], env=self.env, capture_output=True, text=True
         ).stdout
+
+    def questions_heard(self):
+        """Count, by the controller's own books, the calls that asked for its nodes."""
+        counted = re.search(r"REQUEST_NODE_INFO +\(.*?count:(\d+)", self.ask("sdiag"))
+        return int(counted[1])
+
+    def log_in(self, shell):
+        shell.env["SLURM_CONF"] = self.env["SLURM_CONF"]
+        shell.env["PATH"] = f"{self.commands(shell.folder / 'slurm')}:{shell.env['PATH']}"
+        return shell
 
     @staticmethod
     def wait_until(condition):
@@ -118,3 +131,25 @@ class Cluster:
                 continue
         for child in (self._holder, *self.daemons.values()):
             child.wait()
+
+
+@contextlib.contextmanager
+def running_cluster(**options):
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:  # short, for its sockets' sake
+        cluster = Cluster(Path(folder), **options)
+        try:
+            yield cluster
+        finally:
+            cluster.stop()
+
+
+@contextlib.contextmanager
+def web_server(folder, handler=http.server.SimpleHTTPRequestHandler):
+    """Serve a folder to the login node. Jobs cannot reach it."""
+    serve = functools.partial(handler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), serve) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

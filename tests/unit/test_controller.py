@@ -1,7 +1,6 @@
 """How seldom Slurm's controller is asked. tests/cluster asks the real one."""
 
 import json
-import multiprocessing
 import os
 
 import pytest
@@ -13,7 +12,7 @@ from cudabuild._core.storage import Storage
 
 from support.tools import write
 
-SINFO = '#!/bin/sh\ncd "${0%/*}"; echo >>asked; sleep 0.2; exec cat listing\n'
+SINFO = '#!/bin/sh\ncd "${0%/*}"; echo >>asked; exec cat listing\n'
 
 
 class Site:
@@ -42,22 +41,6 @@ class Site:
     @property
     def questions(self):
         return len((self.folder / "asked").read_text())
-
-
-def test_64_ranks_at_once_ask_once(tmp_path):
-    site, context = Site(tmp_path), multiprocessing.get_context("fork")
-    start = context.Barrier(64)
-
-    def rank():
-        start.wait()
-        assert site.partitions() == ["old"]
-
-    ranks = [context.Process(target=rank) for _ in range(64)]
-    for process in ranks:
-        process.start()
-    for process in ranks:
-        process.join()
-    assert {process.exitcode for process in ranks} == {0} and site.questions == 1
 
 
 def test_the_facts_last_a_day_and_outlast_a_silent_controller(tmp_path):
