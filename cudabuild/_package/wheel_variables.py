@@ -61,6 +61,8 @@ def variables_read(
     """`scripts`: those of the package's own that have run."""
     names = {name for name in noted.get(journal.VARIABLES, ()) if not seldom_matters(name)}
     names.update(noted.get(journal.OWN_VARIABLES, ()))
+    if set(noted.get(journal.PATH_READERS, ())).difference(noted.get(journal.PATH_SEARCHERS, ())):
+        names.add("PATH")
     for group in groups_read(noted):
         names.update(members(group, environ))
     if noted.get(journal.ALL_VARIABLES):  # what it took from a copy, we could not see

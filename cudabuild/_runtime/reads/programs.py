@@ -15,6 +15,8 @@ _QUERIES = {"--version", "-V", "-v", "--help", "-dumpversion", "-dumpfullversion
 _COMPILER = r"(\S+-)?(cc|c\+\+|gcc|g\+\+|clang|clang\+\+|ld|nvcc)(-[\d.]+)?"
 _READS_ONLY_ITS_ARGUMENTS = r"(\S+-)?(ar|ranlib|strip|objcopy|objdump|readelf|nm|patchelf|file|cat)"
 _READS_NOTHING = ("uname", "nproc", "true", "nvidia-smi")  # the GPUs in sight are in the key
+# What libraries that describe the processor run, to learn of it or of whether they may ask it.
+_TELL_OF_THE_CPU = ("lscpu", "cpufreq-info", "dmesg", "sysctl", "sestatus", "lsprop")
 _GIT_IN_THE_SOURCE = frozenset(
     "describe diff log ls-files rev-list rev-parse show status submodule symbolic-ref".split()
 )
@@ -59,7 +61,7 @@ class Launch:
         if re.fullmatch(_COMPILER, name) and self._cwd == os.getcwd():
             environ = {**self._environ, journal.VARIABLE: self._journal}
             note_line(name == "nvcc", [program, *words], environ)
-        elif name == "lscpu" or (name, words) == ("cat", ["/proc/cpuinfo"]):
+        elif name in _TELL_OF_THE_CPU or (name, words) == ("cat", ["/proc/cpuinfo"]):
             journal.note(self._journal, journal.CPU, [name])
         elif re.fullmatch(_READS_ONLY_ITS_ARGUMENTS, name):
             journal.note(self._journal, journal.FILES, (os.path.join(self._cwd, w) for w in words))

@@ -16,8 +16,12 @@ if TYPE_CHECKING:
 
 _ASK_FOR_OTHERS = ("os", "collections.abc", "_collections_abc", "posixpath", "pathlib", "getpass")
 # These copy the environment, and search PATH, only to start programs. We follow those.
-_STARTERS = ("subprocess.", "shutil.", "distutils.", "setuptools.", "torch.utils.cpp_extension.")
+_STARTERS = (
+    *("subprocess.", "shutil.", "platform.", "ctypes.util."),
+    *("distutils.", "setuptools.", "torch.utils.cpp_extension."),
+)
 _RUNTIME = __name__.rsplit(".", 2)[0] + "."
+path_readers: set[str] = set()  # the functions of libraries that have asked for PATH
 
 
 def watch() -> None:
@@ -45,6 +49,10 @@ def is_own_code(frame: FrameType, source: str) -> bool:
     return not file.startswith("<frozen") and os.path.abspath(file).startswith(source + "/")
 
 
+def function_of(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+
+
 class _Watcher:
     def __init__(self, path: str) -> None:
         self._journal = path
@@ -61,20 +69,26 @@ class _Watcher:
             name is one for one in self._listed.get(threading.get_ident(), ())
         ):
             return
-        module, is_own = self._asker(frame)
-        if module.startswith(_RUNTIME) or (name in ("PATH", b"PATH") and self._starts(module)):
+        function, is_own = self._asker(frame)
+        if function.startswith(_RUNTIME):
             return
-        self._note(journal.OWN_VARIABLES if is_own else journal.VARIABLES, os.fsdecode(name))
+        if is_own:
+            self._note(journal.OWN_VARIABLES, os.fsdecode(name))
+        elif os.fsdecode(name) != "PATH":
+            self._note(journal.VARIABLES, os.fsdecode(name))
+        elif not self._starts(function):
+            path_readers.add(function)
+            self._note(journal.PATH_READERS, function)
 
     def note_listing(self, names: list[Any], frame: FrameType) -> list[Any]:
         self._listed[threading.get_ident()] = names
-        module, is_own = self._asker(frame)
-        if is_own or not self._starts(module):
-            self._note(journal.ALL_VARIABLES, module)
+        function, is_own = self._asker(frame)
+        if is_own or not self._starts(function):
+            self._note(journal.ALL_VARIABLES, function)
         return names
 
     def _asker(self, frame: FrameType) -> tuple[str, bool]:
-        """Give the module that has asked, with a dot at its end, and if it is the package's."""
+        """Give the function that has asked, and whether it is the package's."""
         frame = frame.f_back or frame
         while frame.f_back and frame.f_globals.get("__name__") in _ASK_FOR_OTHERS:
             frame = frame.f_back
@@ -82,11 +96,11 @@ class _Watcher:
             is_own = is_own_code(frame, self._source)
         except OSError:  # the current folder is gone
             is_own = True
-        return f"{frame.f_globals.get('__name__')}.", is_own
+        return function_of(frame), is_own
 
     @staticmethod
-    def _starts(module: str) -> bool:
-        return module.startswith((*_STARTERS, _RUNTIME))
+    def _starts(function: str) -> bool:
+        return function.startswith((*_STARTERS, _RUNTIME))
 
     def _note(self, kind: str, value: str) -> None:
         if (kind, value) not in self._noted:
