@@ -24,6 +24,11 @@ def run(line): subprocess.run(line.split(), capture_output=True)
 HEADER = "#include <lib/api.h>\nint main(void) { return 0; }\n"
 COMPILE = "run('gcc -I../first -I../outside main.c -o main')"
 LINK = "run('gcc -shared -L../first -L../outside -lsite -Wl,--version-script=../outside/map')"
+HELPER = """import os
+def ask(name): return os.getenv(name)
+def find(name):
+    for folder in os.environ["PATH"].split(":"): os.access(f"{folder}/{name}", os.X_OK)
+"""
 PLUGIN = "[setuptools.finalize_distribution_options]\nx = x:y\n"
 
 
@@ -42,7 +47,7 @@ class Build:
             "outside/libthin.a": "!<thin>\n",
             "outside/map": "{};",
             "outside/text": "1",
-            "site/helper.py": "import os\ndef ask(name): return os.getenv(name)\n",
+            "site/helper.py": HELPER,
             "site/dep-1.dist-info/METADATA": "Name: dep\nVersion: 1\n",
         }.items():
             write(folder / name, text)
@@ -78,6 +83,7 @@ def build(tmp_path):
         ("shutil.which('tool', path='../outside')", "outside/tool", "outside/tool"),
         ("os.system('type tool')", "first/tool", "program tool"),
         ("subprocess.run(['bash', '-c', 'type tool', 'name'])", "first/tool", "program tool"),
+        ("import helper; helper.find('tool')", "first/tool", "program tool"),
         ("run('git --version')", "first/git", "program git"),
         (COMPILE, "first/as", "program as"),
         (LINK, "first/ld", "program ld"),
@@ -124,6 +130,7 @@ def test_a_link_that_leads_elsewhere_is_seen(build):
         ("import getpass; getpass.getuser()", "USER"),
         ("os.environ['PATH'].split(':')", "PATH"),
         ("import helper; helper.ask('MINE')", "MINE"),
+        ("import helper; helper.find('tool'); helper.ask('PATH')", "PATH"),
         ("[n for n in os.environ if n[:3] == 'DS_']", "DS_OP"),
         ("dict(os.environ).get('mine')", "mine"),
         ("os.environ.copy()['USER']", "USER"),
@@ -144,7 +151,7 @@ def test_a_variable_counts_if_the_build_may_have_read_it(build, code, name):
 
 def test_a_colleagues_variables_and_path_do_not_count(build):
     code = "import helper; helper.ask('USER'); os.getenv('MAX_JOBS'); shutil.which('tool')\n"
-    inputs = build.inputs_of(f"{code}{COMPILE}; {LINK}")
+    inputs = build.inputs_of(f"{code}helper.find('tool'); {COMPILE}; {LINK}")
     build.environ = {"PATH": "/two/bin:/usr/bin:/bin", "USER": "two", "SCRATCH": "/scratch/two"}
     build.environ["LD_LIBRARY_PATH"] = "/two/lib"
     assert build.look().first_difference(inputs) is None

@@ -158,7 +158,7 @@ class _Watcher:
         while frame.f_back and _module_of(frame).partition(".")[0] in _ASK_FOR_OTHERS:
             frame, entry = frame.f_back, frame.f_code.co_name
         is_own = variables.is_own_code(frame, self._source)
-        if folders := _searched_by(frame):
+        if folders := _searched_by(frame) or self._searched_by_hand(frame, path):
             folders = [os.path.join(os.getcwd(), os.fsdecode(folder)) for folder in folders]
             journal.note_lookup(self._journal, os.path.basename(os.fsdecode(path)), folders)
         elif _is_finder(frame):
@@ -169,6 +169,17 @@ class _Watcher:
             )
         elif is_own:  # others resolve the venv's own links, which differ to no effect
             self._note_path(path, journal.LINKS)
+
+    def _searched_by_hand(self, frame: FrameType, path: Any) -> list[str]:
+        """Give PATH's folders, if a library's function has asked for them and now tries one."""
+        function = variables.function_of(frame)
+        if function not in variables.path_readers or isinstance(path, int):
+            return []
+        folders = os.get_exec_path()
+        if os.path.dirname(os.fsdecode(path)) not in (folder.rstrip("/") for folder in folders):
+            return []
+        self._note(journal.PATH_SEARCHERS, function)
+        return folders
 
 
 class _WatchedFunction:
