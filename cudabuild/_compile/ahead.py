@@ -11,7 +11,13 @@ from .._runtime.protocol import AheadResult, Call, ClaimObject, Foreseen, ShimSe
 from .._runtime.rewrite.changes import Change
 from .._runtime.rewrite.inputs import ViewFacts, read_settings, read_view
 from .._runtime.rewrite.remembered import VIEW_VARIABLE
-from .ahead_process import AheadProcess, check_same_surroundings, put_in_place, remove_waiting
+from .ahead_process import (
+    AheadProcess,
+    check_same_surroundings,
+    put_in_place,
+    remove_outdated,
+    remove_waiting,
+)
 from .batching import precompile_for
 from .compile_lines import real_name
 from .forecast import File, Forecast
@@ -75,6 +81,7 @@ class Scheduler:
             return {}
         guesser, files = Guesser(), {}
         for job in jobs:
+            remove_outdated(job)
             guess = guesser.seconds(job.line.source, job.line.own_header_folders(settings))
             files[job] = self._forecast.plan(job.line.key(settings), guess)
         self._tally.add_planned(len(files))

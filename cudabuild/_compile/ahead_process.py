@@ -112,6 +112,13 @@ def put_in_place(job: Job, result: AheadResult) -> None:
     os.replace(f"{waiting}.o", job.line.output)
 
 
+def remove_outdated(job: Job) -> None:
+    """So that ninja cannot change its mind, and link an object that is being written over."""
+    if job.task.is_under_ninja and job.task.owns_output and not os.path.islink(job.line.output):
+        with contextlib.suppress(OSError):  # there is none, or the compile will say what is wrong
+            os.unlink(job.line.output)
+
+
 def remove_waiting(job: Job) -> None:
     for ending in (".o", ".d"):
         with contextlib.suppress(OSError):  # it was taken, or never made
