@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from .._core.fix import Fix
+from .._core.process import Environ
 from .._core.settings import Settings
-from .._core.versions import format_size
+from .._core.versions import GIB, format_size
 from .cluster import Cluster
+from .script import Workload, choose_resources
 
 ON_A_GPU = ("srun", "--gpus=1")
 
@@ -39,6 +43,14 @@ def shell_on(cluster: Cluster, account: str, partition: str) -> Fix:
     start = new_job(cluster, account, partition)
     fix = Fix.run(*start, "--export=TERM,HOME,USER", "--pty", "/bin/bash", "-l")
     return fix.with_note("there, load your modules, and build in an environment made on that CPU")
+
+
+def job_for_a_build(cluster: Cluster, settings: Settings, environ: Environ) -> list[str]:
+    """Give the words that run a command in a job such as `submit` would ask for."""
+    work = Workload(cpu_minutes=0, architectures=2, memory_each=3 * GIB, stated_cores=settings.jobs)
+    resources = choose_resources(work, cluster, replace(settings, nodes=1), environ)
+    options = [f"--{name}={value}" for name, value in resources.items() if value]
+    return new_job(cluster, "", "", *options)
 
 
 def new_job(cluster: Cluster, account: str, partition: str, *resources: str) -> list[str]:
