@@ -6,7 +6,7 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .._core.console import Console
@@ -17,6 +17,7 @@ from .._runtime.execute.ledger import VISITED, Entry, Ledgers
 from .._runtime.protocol import ShimSettings
 from .._runtime.rewrite.inputs import read_settings, read_view
 from .._runtime.rewrite.remembered import VIEW_VARIABLE
+from .._runtime.rewrite.search_paths import is_inside
 
 _log = logging.getLogger(__name__)
 _FILES_NAMED = 3
@@ -34,11 +35,12 @@ def keeping_in_step(
     env: Environ,
     shim: ShimSettings | None,
     console: Console,
-    has_failed: Callable[[], bool],
+    passed_over: set[str],
 ) -> Iterator[dict[str, str]]:
     """Give the environment to run `argv` in. `sources`: the working trees of its packages.
 
     `shim`: the settings that those get from the hook, where `env` has an ordinary package's.
+    `passed_over` gets the files that were to be rebuilt and were not: see `warn_of`.
     The shims of make and ninja do the same at any depth, but a command may go round them.
     """
     if VIEW_VARIABLE not in env:
@@ -67,10 +69,11 @@ def keeping_in_step(
         # A make above us must see that the file is new; and a lone nvcc has no make to tell.
         hides_narrowed = "MAKELEVEL" not in env and program != "nvcc"
         visited = list(dict.fromkeys([*folders, *_visited(settings.session)]))
-        passed_over = _leave(ledgers, visited, hides_narrowed, console)
-    only_configures = "cmake" in program and "--build" not in argv
-    if passed_over and not (only_configures or has_failed()):
-        _warn_of(passed_over, cwd)
+        left = _leave(ledgers, visited, hides_narrowed, console)
+    # An earlier step may have left what this one has made.
+    passed_over -= {path for path in passed_over if is_inside(path, folders)}
+    if "cmake" not in program or "--build" in argv:
+        passed_over.update(left)
 
 
 def _build_folders(
@@ -136,9 +139,9 @@ def name_files(paths: Sequence[str], cwd: Path) -> str:
     return f"{names} and {len(paths) - _FILES_NAMED} more" if paths[_FILES_NAMED:] else names
 
 
-def _warn_of(passed_over: list[str], cwd: Path) -> None:
+def warn_of(passed_over: set[str], cwd: Path) -> None:
     _log.warning(
         "not rebuilt after all, so still as before the change: %s."
         " If this command should have made that, clean and build again",
-        name_files(passed_over, cwd),
+        name_files(sorted(passed_over), cwd),
     )

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .._compile.rebuilds import keeping_in_step
 from .._core.finding import ERROR, WARNING, Finding, apply_ignores, errors
 from .._core.fix import Fix
 from .._core.requirements import canonical_name
 from .._diagnose.verify import package as checks
 from .._diagnose.verify.surroundings import Surroundings
 from .._frontends.request import Activity
+from .._host.binaries import uses_torch
 from .._host.installed import Distribution
 from .._package.hook_service import PackageBlocked
 from .._package.job_needs import find_job_needs
@@ -51,11 +53,14 @@ def find_stale_packages(build: Build) -> Outcome:
         is_bad_download = name in build.downloaded and name in build.must_compile
         if _is_wheel_just_taken(build, present[name]):
             continue
-        is_stale = is_bad_download or _has_other_debug_info(build, present[name])
-        if is_stale or checks.is_for_other_torch(present[name], surroundings):
+        is_unfit = is_bad_download or checks.is_for_other_torch(present[name], surroundings)
+        if is_unfit or _has_other_debug_info(build, present[name]):
             source = surroundings.reinstaller.source_words(present[name])
-            facts = build.plan.command_facts
-            if step := build.call.frontend.rebuild_command(present[name], source, facts):
+            facts, libraries = build.plan.command_facts, surroundings.binaries.libraries_of
+            is_extension = is_unfit or bool(present[name].stamp.get("torch"))
+            is_extension = is_extension or any(map(uses_torch, libraries(present[name])))
+            frontend = build.call.frontend
+            if step := frontend.rebuild_command(present[name], source, facts, is_extension):
                 build.rebuilds[name] = step
                 variables = present[name].stamp.get("variables", {})
                 build.call = build.call._replace(environ={**variables, **build.call.environ})
@@ -65,13 +70,20 @@ def find_stale_packages(build: Build) -> Outcome:
 def _has_other_debug_info(build: Build, package: Distribution) -> bool:
     """Only for what the command names: debugging a package must not rebuild all that it needs."""
     request, stamp = build.call.request, package.stamp
-    if not stamp or package.name in build.built:
+    if package.name in build.built or stamp.get("debug_info", "") == build.plan.shim.debug_info:
         return False
     is_named = package.name in [item.name for item in request.wanted] or any(
         package.source_folder == item.folder.resolve() for item in request.wanted if item.folder
     )
     is_of_project = bool(request.project_folder and package.source_folder)
-    return (is_named or is_of_project) and stamp.get("debug_info", "") != build.plan.shim.debug_info
+    return (is_named or is_of_project) and bool(stamp or _is_own_gpu_build(build, package))
+
+
+def _is_own_gpu_build(build: Build, package: Distribution) -> bool:
+    """For one with no stamp: a plain installer built it, or it has CUDA and no torch."""
+    assert build.supply is not None
+    libraries = build.supply.binaries.libraries_of(package) if package.is_built_locally else ()
+    return any(library.gpu_code() for library in libraries)
 
 
 def _is_wheel_just_taken(build: Build, package: Distribution) -> bool:
@@ -97,7 +109,17 @@ def rebuild_stale_packages(build: Build) -> Outcome:
         build.call.console.say(f"rebuilding {name}: {cause}")
         session.use(build.plan, must_compile=build.must_compile)
         build.log_start = session.record.size
-        status = session.run_step(step)
+        call, trees = build.call, filter(None, [package and package.source_folder])
+        with keeping_in_step(
+            step.argv,
+            call.cwd,
+            trees,
+            session.environment(),
+            build.plan.shim,
+            call.console,
+            build.passed_over,
+        ) as env:
+            status = session.run_step(step, env)
         build.note_wheels()
         if isinstance(session.hook.failure, PackageBlocked):
             return Failed(findings=session.hook.failure.findings)

@@ -40,6 +40,7 @@ class Build:
         self.torch_planned_for: Distribution | None = None
         self.built: dict[str, Package] = {}
         self.downloaded: set[str] = set()
+        self.passed_over: set[str] = set()  # files that were put out of date, and not rebuilt
 
         # From the stages after it.
         self.asked_for: set[str] | None = None

@@ -11,6 +11,7 @@ from .._package.absent_gpu import absent_gpu_variables
 from .._package.build_environment import BuildEnvironment, forced_rebuild
 from .._package.hook_service import PackageBlocked
 from .._package.spec import make_spec
+from .._package.subjects import Subject
 from .._toolchain.cuda.fetch import will_fetch_toolkit
 from . import report
 from .build import Build
@@ -26,12 +27,12 @@ def run_command(build: Build) -> Outcome:
     build.torch_planned_for = build.installed_now().get("torch")
     build.command_started_ns = session.hook.folder.stat().st_ctime_ns
     call, status = build.call, 0
-    trees = [subject.source.folder for subject in build.survey.subjects if subject.source]
+    is_asked = build.plan.shim.debug_info or build.plan.shim.compile_commands
+    subjects = [*build.survey.subjects, *(_other_gpu_trees(build) if is_asked else ())]
+    trees = [subject.source.folder for subject in subjects if subject.source]
     argv, env = call.frontend.argv, _environment(build)
-    shim = build.plan.shim if any(subject.is_ours for subject in build.survey.subjects) else None
-    with keeping_in_step(
-        argv, call.cwd, trees, env, shim, call.console, lambda: status != 0
-    ) as env:
+    shim = build.plan.shim if any(subject.may_be_for_gpu for subject in subjects) else None
+    with keeping_in_step(argv, call.cwd, trees, env, shim, call.console, build.passed_over) as env:
         for step in build.plan.steps_for(Action.BUILD):
             status = session.run_step(step, env)
             build.log_start = session.log_start
@@ -46,6 +47,15 @@ def run_command(build: Build) -> Outcome:
         return Replan(Reason.DOWNLOAD_FAILED) if _distrust_downloads(build) else Failed(status)
     build.command_has_run = True
     return Done()
+
+
+def _other_gpu_trees(build: Build) -> list[Subject]:
+    """Give the named trees that have CUDA and no torch: the survey leaves them to the installer."""
+    request, known = build.call.request, [subject.source for subject in build.survey.subjects]
+    named = {*(item.folder for item in request.wanted), request.project_folder}
+    folders = named - {source.folder for source in known if source}
+    subjects = map(build.survey.finder.of_tree, sorted(filter(None, folders)))
+    return [subject for subject in subjects if subject.may_be_for_gpu]
 
 
 def _announce(build: Build) -> None:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from .._checks.compiles import check_compiles
 from .._compile.progress import format_duration
+from .._compile.rebuilds import warn_of
 from .._core.finding import ERROR, Finding, apply_ignores, errors
 from .._core.storage import try_write_json
 from .._core.versions import format_size, parse_size
 from .._frontends.request import Activity
 from .._runtime.rewrite.changes import ALTER_NO_FLAG, ALWAYS_SAID, summarise
+from .._runtime.rewrite.search_paths import is_inside
 from . import caches, products, report
 from .build import Build
 
@@ -27,6 +29,8 @@ def conclude(build: Build, status: int, seconds: float) -> None:
     causes = _explain(build) if status and not errors(build.findings) else None
     build.findings += causes or []
     left_out = _settle_dumps(build, causes[0] if causes else None)
+    if build.command_has_run and (passed_over := _passed_over(build)):
+        warn_of(passed_over, call.cwd)
     _summarise(build, seconds)
     for line in products.describe_compile_commands(build):
         call.console.say(line)
@@ -44,6 +48,15 @@ def conclude(build: Build, status: int, seconds: float) -> None:
         try_write_json(Path(outer, products.BUILT_BELOW), {"format": 1})
     if build.job_lines:
         call.console.say("\n  ".join(["put this in your job script:", *build.job_lines]))
+
+
+def _passed_over(build: Build) -> set[str]:
+    """Whether an ordinary package is built again is for the installer to say."""
+    if build.call.request.activity is not Activity.PACKAGES:
+        return build.passed_over
+    subjects = [*build.survey.subjects, *(package.subject for package in build.built.values())]
+    trees = [str(one.source.folder.resolve()) for one in subjects if one.source]
+    return {path for path in build.passed_over if is_inside(path, trees)}
 
 
 def _settle_dumps(build: Build, cause: Finding | None) -> int:

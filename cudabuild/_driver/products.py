@@ -51,8 +51,10 @@ def describe_products(build: Build) -> Iterator[str]:
             verb = "reused"
         if name in build.verified:
             yield f"{verb} and verified {title}{_holding(build.verified[name], asked)}"
-        else:
-            yield f"{verb} {title}, not verified"
+            continue
+        contents = _installed_contents(build, name) if build.call.request.installs else None
+        if build.built[name].subject.is_ours or (contents and contents.codes):
+            yield f"{verb} {title} (not verified){_holding(contents, asked) if contents else ''}"
     if asked and not names and build.call.request.activity is Activity.PACKAGES:
         present = build.installed_now()
         stamps = [present[name].stamp for name in present.keys() & (build.asked_for or ())]
@@ -60,10 +62,18 @@ def describe_products(build: Build) -> Iterator[str]:
             yield f"--{asked} reached no compile: no GPU package was built from its source"
 
 
+def _installed_contents(build: Build, name: str) -> Contents | None:
+    from .verification import surroundings_of  # late: it imports all of verify
+
+    binaries = surroundings_of(build.survey).binaries
+    package = binaries.distributions.get(name)
+    return Contents.of(binaries.libraries_of(package)) if package else None
+
+
 def _package_names(build: Build) -> dict[str, str]:
     names = {name: name for name in build.verified}
     for name, package in build.built.items():
-        if package.subject.is_ours and package.wheel:
+        if package.subject.may_be_for_gpu and package.wheel:
             names[name] = " ".join([name, *package.wheel.name.split("-")[1:2]])
     return names
 

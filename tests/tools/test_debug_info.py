@@ -110,11 +110,24 @@ def test_an_installed_package_is_rebuilt_and_has_a_wheel_for_each(tree):
     assert "reused and verified quick 1.0" in said and installed() == ""
 
 
-def test_an_ordinary_package_is_left_as_it_is(tree):
-    """The installer keeps its wheel, and would serve it to every later install."""
-    tree.venv()
+def test_a_project_with_cuda_and_no_torch_gets_it_and_an_ordinary_package_does_not(tree):
+    """The installer keeps the wheel of the latter, and would serve it to every later install."""
+    project = tools.copy("packages/quick", tree.folder)
+    script = (project / "setup.py").read_text().replace("import torch", "pass")
+    write(project / "setup.py", script)
+    needs = (
+        "dependencies = ['p']\n[tool.uv.sources]\np = {path = '../p'}\n[tool.uv]\npackage = true"
+    )
+    write(project / "pyproject.toml", f"[project]\nname = 'quick'\nversion = '1.0'\n{needs}\n")
     module = "from setuptools import *\nsetup(name='p', ext_modules=[Extension('p', ['p.c'])])\n"
     write(tree.folder / "p/setup.py", module)
     write(tree.folder / "p/p.c", "#ifndef __OPTIMIZE__\n#error slow\n#endif\n")
-    said = tree.cudabuild("--debug", UV, "pip", "install", "--no-build-isolation", "./p").stderr
-    assert "--debug reached no compile" in said
+    for options, expected in (
+        (["--debug", "--compile-commands"], "debug"),
+        (["--lineinfo"], "lineinfo"),
+    ):
+        said = tree.cudabuild(*options, UV, "sync", cwd=project).stderr
+        assert "built quick 1.0 (not verified), with GPU code for sm_90" in said
+        assert "not rebuilt" not in said
+        assert gpu_debug_info(next(project.glob("quick.*.so"))) == expected
+    assert [path.parent for path in tree.folder.glob("*/compile_commands.json")] == [project]

@@ -78,3 +78,15 @@ cudabuild.activate(module=["cuda"], arch=90)
     for environ in (behind, activated):
         environ["CUDABUILD_SHIM"] = {**json.loads(environ["CUDABUILD_SHIM"]), "owner": ""}
     assert activated == behind
+
+
+def test_any_ninja_that_a_program_reads_is_explained_and_keeps_its_status(shell):
+    write(shell.folder / "jit/a.c", "int main() { return missing(); }\n")
+    rule = "rule cc\n  command = $$CC -w $in -o $out\nbuild a: cc a.c\n"
+    write(shell.folder / "jit/build.ninja", rule)
+    program = "import subprocess; exit(subprocess.call(['ninja', '-C', 'jit']))"
+    done = shell.cudabuild(sys.executable, "-c", program, status=1)
+    assert "ninja: build stopped" in done.stdout and "first error: " in done.stderr
+    explained = shell.cudabuild("explain")
+    assert "undefined reference to `missing'" in explained.stdout
+    assert f"just in time, in {shell.folder}/jit" in explained.stderr
