@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import zlib
 
+from ..rewrite import light_json as json
 from ..rewrite.inputs import ViewFacts
 from ..rewrite.search_paths import HEADER_VARIABLES, is_inside, split
 

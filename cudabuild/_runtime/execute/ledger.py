@@ -7,9 +7,9 @@ state folder, in a tree that mirrors the build folders; a line replaces earlier 
 
 from __future__ import annotations
 
-import json
 import os
 
+from ..rewrite import light_json as json
 from ..rewrite.record import Record
 from ..rewrite.search_paths import is_inside
 from . import file_notes, holders, ninja_log

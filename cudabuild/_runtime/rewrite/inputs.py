@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import os
 
+from . import light_json as json
 from .record import Record
 
 TYPE_CHECKING = False
@@ -62,7 +62,7 @@ class RewriteSettings(Record):
 
 def read_view(folder: str) -> ViewFacts:
     with open(os.path.join(folder, "view.json"), encoding="utf-8") as file:
-        return ViewFacts.from_dict({**json.load(file), "folder": folder})
+        return ViewFacts.from_dict({**json.loads(file.read()), "folder": folder})
 
 
 def read_settings(environ: Mapping[str, str]) -> dict[str, Any]:
