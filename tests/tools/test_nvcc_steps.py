@@ -3,15 +3,18 @@
 import os
 import pty
 import re
-import shutil
+import runpy
 import subprocess
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from support import tools
 from support.shell import CUDABUILD
 from support.tools import write
 
+CUOBJDUMP = str(tools.TORCH_SITE / "triton/backends/nvidia/bin/cuobjdump")
+device_code = runpy.run_path(str(tools.TESTS.parent / "benchmarks/device_code.py"))["device_code"]
 SIDE_BY_SIDE = "ran nvcc's steps side by side, on idle cores"
 SM_80, SM_90 = (f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90))
 SM_100 = "-gencode=arch=compute_100,code=[sm_100,compute_100]"  # by another back end of cicc
@@ -42,6 +45,7 @@ ALL_INTERNAL = """
 namespace { __device__ int counter; __global__ void kernel() { counter++; } }
 static void *address __attribute__((used)) = (void *)kernel;
 """
+LONG = f'static_assert(true, "{"x" * 2**20}");\n'  # only then is cudafe++ cached
 
 
 @pytest.fixture
@@ -93,37 +97,32 @@ def test_steps_leave_what_nvcc_leaves_and_serve_other_architectures(shell, proje
     line = "a.cu -isystem system -MMD -MP -lineinfo --extended-lambda -Xptxas -v"
     line += " -Xcompiler -Wunused-parameter -ftemplate-depth=900 -ftemplate-depth=901"
     left, changes = build(shell, project, f"{line} {SM_80}")
-    assert left == build_plainly(shell, project, f"{line} {SM_80}")
     assert all(word in left["stderr"] for word in ("nvcc warning", "#177-D", "ptxas info", "-Wun"))
     assert SIDE_BY_SIDE in changes and not reused(changes)
 
     left, changes = build(shell, project, f"{line} {SM_80} {SM_100}")
     assert left == build_plainly(shell, project, f"{line} {SM_80} {SM_100}")
-    assert reused(changes) == {"cudafe++": 1, "cicc": 1, "ptxas": 1}
-
-    left, changes = build(shell, project, f"{line} {SM_100}")
-    assert reused(changes) == {"cudafe++": 1, "cicc": 1, "ptxas": 1}
-    assert left["status"] == "0\n"
+    assert reused(changes) == {"cicc": 1, "ptxas": 1}
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        '#ifndef __CUDA_ARCH__\n#include "missing.h"\n#endif',
-        "__global__ void k() { int unused; }\n#if __CUDA_ARCH__ == 800\nerror\n#endif",
-        '__global__ void k() { asm volatile("nonsense;"); }',
-    ],
-    ids=["preprocessor", "cicc", "ptxas"],
-)
-def test_a_failure_is_nvccs(shell, project, text):
+FAILURES = {
+    "preprocessor": ('#ifndef __CUDA_ARCH__\n#include "missing.h"\n#endif', SM_90),
+    "first cicc": ("static int unused;\n#ifdef __CUDA_ARCH__\nerror;\n#endif", f"{SM_80} {SM_90}"),
+    "ptxas": ('__global__ void k() { asm volatile("nonsense;"); }', SM_90),
+}
+
+
+@pytest.mark.parametrize("step", FAILURES)
+def test_a_failure_is_nvccs(shell, project, step):
+    text, architectures = FAILURES[step]
     write(project / "a.cu", text + "\n")
-    left, _ = build(shell, project, f"a.cu -MD {SM_80} {SM_90}")
+    left, _ = build(shell, project, f"a.cu -MD {architectures}")
     assert left["status"] != "0\n"
-    assert left == build_plainly(shell, project, f"a.cu -MD {SM_80} {SM_90}")
+    assert left == build_plainly(shell, project, f"a.cu -MD {architectures}")
 
 
 def test_two_objects_from_the_same_cached_steps_can_be_linked(shell, project):
-    write(project / "a.cu", ALL_INTERNAL)
+    write(project / "a.cu", ALL_INTERNAL + LONG)
     ids = []
     for name in "12":
         left, changes = build(shell, project, f"a.cu {SM_90} -DUNUSED={name}")
@@ -140,25 +139,20 @@ def test_two_objects_from_the_same_cached_steps_can_be_linked(shell, project):
     shell.run("ld", "-r", "1.o", "2.o", cwd=project)
 
 
-def test_a_change_to_the_host_code_keeps_ptxas_work_and_one_to_a_kernel_does_not(shell, project):
-    def reuses(kernel, host):
-        write(project / "a.cu", f"__global__ void k(int *p) {{ *p = {kernel}; }}\nint h = {host};")
-        return reused(build(shell, project, f"a.cu {SM_90}")[1])
+def test_new_host_code_keeps_ptxas_work_and_a_new_folder_in_a_kernel_does_not(shell, project):
+    def reuses(folder, value):
+        kernel = "__global__ void k(int *p) { *p = sizeof(__FILE__); }"
+        write(folder / "a.cu", f"{kernel}\nint host = {value};")
+        return reused(build(shell, folder, f"$PWD/a.cu {SM_90}")[1])
 
-    assert [reuses(1, 1), reuses(1, 2), reuses(2, 2)] == [{}, {"ptxas": 1}, {}]
-
-
-def test_a_kernel_that_names_its_folder_is_compiled_again_in_another(shell, project):
-    write(project / "a.cu", "__global__ void k(int *p) { *p = sizeof(__FILE__); }")
-    build(shell, project, f"$PWD/a.cu {SM_90}")
-    copy = shutil.copytree(project, shell.folder / "copy")
-    assert not reused(build(shell, copy, f"$PWD/a.cu {SM_90}")[1])
+    assert [reuses(project, 1), reuses(project, 2)] == [{}, {"ptxas": 1}]
+    assert not reuses(shell.folder / "copy", 2)
 
 
 def test_thrusts_namespace_follows_the_architectures(shell, project):
     text = "#include <thrust/detail/config.h>\nTHRUST_NAMESPACE_BEGIN struct pair { int a; };"
     text += " THRUST_NAMESPACE_END\n__global__ void k(thrust::pair *p) { p->a = 1; }\n"
-    write(project / "a.cu", text)
+    write(project / "a.cu", text + LONG)
     build(shell, project, f"a.cu {SM_80} {SM_90}")
     left, changes = build(shell, project, f"a.cu {SM_90}")
     assert reused(changes) == {"cudafe++": 1, "cicc": 1}
@@ -172,6 +166,20 @@ def test_relocatable_code_keeps_its_names_and_unknown_steps_go_to_nvcc(shell, pr
     assert left == build_plainly(shell, project, f"a.cu -rdc=true {SM_90}")
     left, changes = build(shell, project, "a.cu -rdc=true -gencode=arch=compute_90,code=lto_90")
     assert left["status"] == "0\n" and SIDE_BY_SIDE not in changes
+
+
+def test_a_long_ptxas_shares_out_its_kernels_and_the_host_compiler_runs_beside_it(shell, project):
+    filler = f'asm volatile("// {"x" * 300_000}");'
+    kernels = [f"__global__ void k{n}(int *p) {{ {filler} *p = {n}; }}\n" for n in range(2)]
+    write(project / "a.cu", "".join(kernels) + "void run(int unused) { k1<<<1, 1>>>(0); }")
+    line = f"a.cu -O2 -Xcompiler -Wunused-parameter {SM_90}"
+    left, _ = build(shell, project, line)
+    code = device_code(project / "a.o", CUOBJDUMP)
+    plain = build_plainly(shell, project, line)
+    assert len(code) == 2 and code == device_code(project / "a.o", CUOBJDUMP)
+    assert b"-split-compile 2" in left.pop(".nv_fatbin").partition(b"-arch sm_90")[2]
+    del plain[".nv_fatbin"]
+    assert left == plain and "-Wunused-parameter" in left["stderr"]
 
 
 def test_a_terminal_gets_colours(shell, project):

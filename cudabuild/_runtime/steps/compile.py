@@ -19,13 +19,14 @@ from ..rewrite.inputs import ViewFacts
 from .cache import StepCache
 from .cores import Cores
 from .plan import CICC, CUDAFE, HOST, PTXAS, read_plan
-from .schedule import Schedule
-from .tasks import Module, Task, make_tasks
+from .schedule import Schedule, make_tasks
+from .task import Module, Task
 
 _BY_SIGNAL = range(129, 193)  # not 255, with which ptxas fails
 _NOT_STARTED = (126, 127)
 _PROGRAMS = {CUDAFE: "cudafe++", CICC: "cicc", PTXAS: "ptxas"}
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# From glibc 2.35 on, this spares cudafe++ most of its page faults. cicc has a malloc of its own.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 
 
 class Steps:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 import re
 
+from ..execute.digests import read_regular_file
 from ..execute.line import Line, NotRepeatable
+from ..execute.process import Outcome
+from .task import Task, write_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +19,15 @@ _FIRST_LINE = rb'\n# 1 "([^<\n][^\n]*)(?<!/)"(?: [12])?( 3)?'
 _WITH_SYSTEM_HEADERS = "generate-dependencies-with-compile"
 
 
-def make_depfile(texts: Iterable[bytes], source: str, output: str, line: Line) -> bytes:
+class Depfile(Task):
+    def prepare(self) -> None:
+        unit, line = self.module.job.unit, self.module.job.line
+        texts = (read_regular_file(task.step.outputs[0]) for task in self.needs)
+        write_file(self.step.command, _make_text(texts, unit.source, unit.output, line))
+        self.outcome = Outcome(0, b"")
+
+
+def _make_text(texts: Iterable[bytes], source: str, output: str, line: Line) -> bytes:
     options = dict(line.dependency_options)
     if line.skips_system_headers and _WITH_SYSTEM_HEADERS in options:
         raise NotRepeatable("it has both -MD and -MMD")

@@ -4,10 +4,36 @@ from __future__ import annotations
 
 from .children import Child, wait_for_any
 from .cores import Cores
-from .plan import PTXAS
-from .tasks import Task
+from .dependencies import Depfile
+from .front_end import FrontEnd
+from .host import Host, HostAhead
+from .plan import CICC, CUDAFE, DEPFILE, FATBINARY, HOST, PREPROCESS, PTXAS
+from .ptxas import Ptxas
+from .task import Module, Task
 
 _ASK_SECONDS = 0.25  # while a task lacks a core
+
+
+def make_tasks(module: Module) -> list[Task]:
+    """Return them in nvcc's order, in which each comes after all that it needs."""
+    tasks: list[Task] = []
+    for step in module.plan.steps:
+        makers = [task for task in tasks if step.source in task.step.outputs]
+        if step.kind == PREPROCESS:
+            tasks.append(Task(step, module, []))
+        elif step.kind == DEPFILE:
+            tasks.append(Depfile(step, module, list(tasks)))
+        elif step.kind in (CUDAFE, CICC):
+            namers = [t for t in tasks if t.step.makes_module_id and module.has_fixed_names]
+            tasks.append(FrontEnd(step, module, makers + namers))
+        elif step.kind == PTXAS:
+            tasks.append(Ptxas(step, module, makers))
+        elif step.kind == FATBINARY:
+            ahead = HostAhead(module, list(tasks))
+            tasks += [ahead, Task(step, module, [*tasks, ahead])]
+        elif step.kind == HOST:
+            tasks.append(Host(module, list(tasks), ahead))
+    return tasks
 
 
 class Schedule:
@@ -56,7 +82,7 @@ class Schedule:
                 child.stop()
 
     def _start_ready(self) -> None:
-        # The front ends are the long ones, and ptxas can make use of the cores that they leave.
+        # ptxas comes last, since it can make use of all the cores that the others leave.
         self._ready.sort(key=lambda task: (task.step.kind == PTXAS, self._tasks.index(task)))
         wanted = sum(task.useful_threads for task in self._ready)
         # First shrink, so that a compile which waits for admission gets a borrowed core.
