@@ -110,6 +110,7 @@ def _run_command(call: Call, parsed: Parsed) -> int:
     """Each command is the function `main` in the module of its name."""
     with _without_garbage_collection():
         module = importlib.import_module(f".{parsed.name}", __package__)
+        from .._host.container import EntersContainer
         from .._host.torch import RocmTorch
     try:
         status: int = module.main(call, parsed)
@@ -117,6 +118,10 @@ def _run_command(call: Call, parsed: Parsed) -> int:
         from .rocm import stand_aside
 
         status = stand_aside(call, parsed, torch)
+    except EntersContainer as wrapper:
+        from .container import refusal
+
+        raise refusal(call, parsed, wrapper) from None
     except StateIsFull as error:
         spare = spare_folder(call.environ) / "state"
         call.console.say(f"{error.cause}; using {spare}")

@@ -25,6 +25,7 @@ from .files import (
 )
 from .locks import Locks
 from .origin import Origin, Source
+from .own_files import PACKAGE_FOLDER
 from .process import Environ
 from .settings import FIELDS, Settings, convert
 
@@ -55,7 +56,9 @@ def load_config(
     """With `mistakes`, a bad file or value is added to that list and passed over."""
     layers = _Layers(mistakes)
     named = environ.get(_PREFIX + "SITE_CONFIG")
-    for path in _in_existing_folders(Path("/etc"), Path(sys.prefix, "etc")):
+    # The last is where a container's Python finds it: see portable.py.
+    places = (Path("/etc"), Path(sys.prefix, "etc"), (PACKAGE_FOLDER.parent / "etc").resolve())
+    for path in _in_existing_folders(*places):
         if named:  # else any user could lift the locks with that variable
             layers.add_only_locks(path)
         else:

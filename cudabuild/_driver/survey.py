@@ -234,12 +234,12 @@ def _load_kinds(config: Config) -> Kinds:
 def _find_target(call: Call) -> TargetPython | None:
     environ, argv, request = call.environ, call.frontend.argv, call.request
     if request.builds_for_python and (program := which(argv[0], environ)):
-        container.refuse_wrapper(program, argv)
+        container.refuse_wrapper(program)
     if call.settings.python:
-        return probe_python(interpreter_at(call.settings.python, environ), environ, argv)
+        return probe_python(interpreter_at(call.settings.python, environ), environ)
     python = call.frontend.find_python(environ)
     try:
-        return probe_python(python, environ, argv) if python else None
+        return probe_python(python, environ) if python else None
     except UserError as error:
         if request.builds_for_python or request.activity is Activity.NOTHING:
             raise

@@ -57,8 +57,8 @@ class TargetPython(NamedTuple):
         }
 
 
-def probe_python(python: Path, environ: Environ, argv: tuple[str, ...] = ()) -> TargetPython:
-    """Ask a Python about itself. `argv` is the user's command, for the text of an error."""
+def probe_python(python: Path, environ: Environ) -> TargetPython:
+    """Ask a Python about itself."""
     # Started in /, so that no file of the current folder stands in for the standard library.
     result = run_and_capture([python, "-c", _PROBE, __file__], environ, timeout=60, cwd=Path("/"))
     try:
@@ -71,7 +71,7 @@ def probe_python(python: Path, environ: Environ, argv: tuple[str, ...] = ()) -> 
             "load the module that it was made with, or name another with --python",
         ) from None
     if is_elsewhere:
-        raise container.wrapper_error(python, facts["image"], facts["python"], argv)
+        raise container.EntersContainer(python, facts["image"])
     return TargetPython(
         executable=Path(facts["python"] or python),
         version=facts["version"],
