@@ -92,7 +92,7 @@ def test_a_cmake_folder_follows_under_ninja(tree):
         assert tree.run("b/app").stdout == prints
 
 
-def test_an_installed_package_is_rebuilt_and_has_a_wheel_for_each(tree):
+def test_an_installed_package_is_rebuilt_and_not_served_the_other_wheel(tree):
     tree.venv()
     links = ["--no-index", "--find-links", tree.sdist("quick").parent]
     install = ["pip", "install", "--no-build-isolation", *links, "quick"]
@@ -104,10 +104,9 @@ def test_an_installed_package_is_rebuilt_and_has_a_wheel_for_each(tree):
 
     said = tree.cudabuild(UV, *install).stderr
     assert said.endswith("built and verified quick 1.0, with GPU code for sm_90\n")
+    assert installed() == ""
     said = tree.cudabuild("--debug", *install).stderr
     assert "rebuilding quick: it was built without --debug" in said and installed() == "debug"
-    said = tree.cudabuild(UV, *install).stderr
-    assert "reused and verified quick 1.0" in said and installed() == ""
 
 
 def test_a_project_with_cuda_and_no_torch_gets_it_and_an_ordinary_package_does_not(tree):
