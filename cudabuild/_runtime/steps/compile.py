@@ -25,8 +25,6 @@ from .task import Module, Task
 _BY_SIGNAL = range(129, 193)  # not 255, with which ptxas fails
 _NOT_STARTED = (126, 127)
 _PROGRAMS = {CUDAFE: "cudafe++", CICC: "cicc", PTXAS: "ptxas"}
-# From glibc 2.35 on, this spares cudafe++ most of its page faults. cicc has a malloc of its own.
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 
 
 class Steps:
@@ -50,8 +48,7 @@ class Steps:
         os.mkdir(folder, 0o700)
         try:
             module = self._describe(job, argv, environ, folder)
-            # What a step that is stopped leaves behind goes with the folder.
-            tasks = Schedule(make_tasks(module), cores, {**module.environ, "TMPDIR": folder}).run()
+            tasks = Schedule(make_tasks(module), cores).run()
         finally:
             _remove_folder(folder)
             cores.resize(granted)  # which nvcc may yet need
@@ -63,6 +60,7 @@ class Steps:
     def _describe(
         self, job: Repeatable, argv: list[str], environ: dict[str, str], folder: str
     ) -> Module:
+        """All steps get `folder` for their own files too, so that a stopped one leaves none."""
         plan = read_plan(argv, environ, folder)
         roots = Roots.of_this_compile(self._settings.roots, self._view.folder)
         tools = [
@@ -73,7 +71,7 @@ class Steps:
         return Module(
             job=job,
             plan=plan,
-            environ={**_HUGE_PAGES, **environ, **plan.variables},
+            environ={**environ, **plan.variables, "TMPDIR": folder},
             cache=StepCache(self._store, tools, self._parent.report_fault) if self._store else None,
             roots=roots,
             cwd=shell_folder(environ),

@@ -14,7 +14,6 @@ from .surroundings import Surroundings, temporary_names
 from .task import CachedTask, write_file
 
 _STAND_IN = b"_c0dab11d_7_unknown_c0dab11d"
-_SHORT_TEXT = 2 << 20  # bytes, for which cudafe++ is too quick to be worth keeping
 
 
 class FrontEnd(CachedTask):
@@ -47,7 +46,7 @@ class FrontEnd(CachedTask):
         step, module = self.step, self.module
         if not module.cache or (module.has_fixed_names and step.makes_module_id):
             return False
-        return step.kind != CUDAFE or os.path.getsize(step.source) > _SHORT_TEXT
+        return step.kind != CUDAFE or self.has_long_source()  # else it is too quick to keep
 
     def command(self, threads: int) -> str:
         step = self.step

@@ -26,8 +26,13 @@ class Ptxas(CachedTask):
         self._has_id = not module.has_fixed_names and module.id in ptx
         if self._has_id:
             ptx = b"%d " % len(module.id) + Spelling({}).with_module_id(module.id).stable(ptx)
-        self._look_up([ptx, self._spelling.stable(os.fsencode(step.command))], {})
-        if threads > 1 and not self.outcome and self._can_split():
+        # A cubin records how many threads made it.
+        is_reproducible = (
+            "frandom-seed" in dict(module.job.line.options) or "SOURCE_DATE_EPOCH" in module.environ
+        )
+        command = self._spelling.stable(os.fsencode(step.command))
+        self._look_up([ptx, command, bytes([is_reproducible])], {})
+        if threads > 1 and not (self.outcome or is_reproducible) and self._can_split():
             self.useful_threads = threads
 
     def command(self, threads: int) -> str:

@@ -37,10 +37,9 @@ def make_tasks(module: Module) -> list[Task]:
 
 
 class Schedule:
-    def __init__(self, tasks: list[Task], cores: Cores, environ: dict[str, str]) -> None:
+    def __init__(self, tasks: list[Task], cores: Cores) -> None:
         self._tasks = tasks
         self._cores = cores
-        self._environ = environ
         self._waiting = list(tasks)
         self._ready: list[Task] = []
         self._running: dict[Child, tuple[Task, int]] = {}  # with its threads
@@ -93,7 +92,7 @@ class Schedule:
             sharing = sum(task.step.kind == PTXAS for task in self._ready + self._waiting)
             task = self._ready.pop(0)
             threads = max(1, min(task.useful_threads, free // max(1, sharing)))
-            self._running[Child(task.command(threads), self._environ)] = task, threads
+            self._running[Child(task.command(threads), task.environ())] = task, threads
         self._cores.resize(max(1, self._busy()))
 
     def _busy(self) -> int:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import os
+
 from ..execute.digests import read_regular_file
 from ..execute.process import Outcome
 from ..execute.repeatable import Repeatable
 from ..execute.roots import Roots
 from ..rewrite.record import Record
 from .cache import Result, StepCache
-from .plan import Plan, Step
+from .plan import CUDAFE, PTXAS, Plan, Step
+
+_LONG_TEXT = 2 << 20  # bytes
+# From glibc 2.35 on, this spares a program most of its page faults. cicc has a malloc of its own.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 
 
 class Module(Record):
@@ -49,6 +55,13 @@ class Task:
 
     def command(self, threads: int) -> str:
         return self.step.command
+
+    def environ(self) -> dict[str, str]:
+        gains = self.step.kind in (CUDAFE, PTXAS) and self.has_long_source()
+        return {**_HUGE_PAGES, **self.module.environ} if gains else self.module.environ
+
+    def has_long_source(self) -> bool:
+        return os.path.getsize(self.step.source) > _LONG_TEXT
 
     def conclude(self, outcome: Outcome) -> bool:
         """Put the outputs in place after a success, or return False to be asked again."""
