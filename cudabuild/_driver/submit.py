@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from .._batch.waiting import wait_for_job
 from .._host.modules import loaded_names
 from .plan import Plan
 from .prefetch import Fetched, prefetch
+
+_LOG = "job.log"
 
 
 def print_script(plan: Plan) -> None:
@@ -34,7 +37,21 @@ def submit(plan: Plan, waits: bool) -> int:
     base = Path(call.settings.shared_tmp or call.storage.cache / "jobs")
     folder = base / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     folder.mkdir(parents=True, mode=0o700)
-    log, fetched = folder / "job.log", Fetched(call.frontend.argv, {})
+    try:
+        job = _fetch_and_submit(plan, resources, folder)
+    except BaseException:
+        shutil.rmtree(folder / "fetched", ignore_errors=True)  # no job will
+        raise
+    call.console.say(f"submitted job {job.number}; its log is {folder / _LOG}")
+    if waits:
+        return wait_for_job(job, folder / _LOG, call.environ, call.console)
+    print(job.number)
+    return 0
+
+
+def _fetch_and_submit(plan: Plan, resources: dict[str, str], folder: Path) -> batch.Submitted:
+    call = plan.survey.call
+    log, fetched = folder / _LOG, Fetched(call.frontend.argv, {})
     if call.frontend.can_prefetch:
         call.console.say("fetching what the job needs, since its node may have no network")
         fetched = prefetch(plan, folder / "fetched")
@@ -44,12 +61,7 @@ def submit(plan: Plan, waits: bool) -> int:
     if names := ", ".join(clashing_variables(options, call.environ)):
         call.console.say(f"this job has options of its own, and does not follow {names}")
     (folder / "job.sbatch").write_text(call.console.masker.text(text))  # only to be read
-    job = batch.submit_script(text, options, call.environ)
-    call.console.say(f"submitted job {job.number}; its log is {log}")
-    if waits:
-        return wait_for_job(job, log, call.environ, call.console)
-    print(job.number)
-    return 0
+    return batch.submit_script(text, options, call.environ)
 
 
 def _resources(plan: Plan) -> dict[str, str]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _WHERE_AND_HOW_TO_INSTALL = """
     --target --prefix --link-mode --compile-bytecode --dry-run --strict --no-build-isolation
+    --quiet
 """.split()
 
 
@@ -109,9 +110,14 @@ class UvPipCommand(UvCommand, InstallCommand):
                 path.write_text(step.files[word] + "\n")
             words = [str(paths.get(word, word)) for word in step.argv[len(self.head) :]]
             kept = grammars.UV_PIP.parse(words).without(*_WHERE_AND_HOW_TO_INSTALL).words
-            commands.append([*self.head, NO_ISOLATION, f"--target={site}", *kept])
-        dry_runs = [[*self.head, "--dry-run", *argv[len(self.head) :]] for argv in commands]
-        return Rehearsal(dry_runs, commands, site, {}, {})
+            commands.append([NO_ISOLATION, f"--target={site}", *kept])
+        dry_runs = [[*self.head, "--dry-run", *words] for words in commands]
+        pins, overrides, added = folder / "pins.txt", folder / "overrides.txt", []
+        if self.verb == "install" and not any(item.hashes for item in self.request.wanted):
+            files = [str(overrides), *self.files_by_variable("--override", facts.environ)]
+            added = [f"--requirement={pins}", *(f"--override={file}" for file in files)]
+        installs = [[*self.head, *added, *words] for words in commands]
+        return Rehearsal(dry_runs, installs, site, {}, {}, None, pins, overrides)
 
     def resolve_torch(self, facts: CommandFacts, runner: Runner) -> TorchResolution | None:
         arguments = grammars.UV_PIP.parse(self.usable_arguments(facts.extras, []))

@@ -5,6 +5,7 @@ Only uv knows all its indexes, their credentials and its lock file, and it canno
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -12,9 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._core.process import Environ
+from .._core.requirements import requirement_name
 from .._core.storage import read_json
 from .._host.installed import list_distributions
-from .installer import Resolved
+from .installer import NO_TORCH, Resolved
 from .installer_cache import start_jobs_cache
 from .prefetch import NeedsNetwork, Prefetcher, does_not_resolve
 from .protocol import CommandFacts, Runner
@@ -35,6 +37,10 @@ class Rehearsal(NamedTuple):
     resolve_variables: Environ
     install_variables: Environ
     cwd: Path | None = None
+    # Written between the two, since during the install a tree's metadata is provisional: what
+    # the first would install, and an override that keeps torch out unless it is among that.
+    pins: Path | None = None
+    overrides: Path | None = None
 
 
 def list_as_installed(site: Path, stand_in: Path) -> None:
@@ -63,23 +69,33 @@ class UvPrefetcher(Prefetcher):
     def _new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(prefix="stand-in-", dir=self._runner.folder))
 
-    def _run(self, commands: Sequence[Sequence[str]], variables: Environ) -> str:
-        """Give the output of the first that fails."""
+    def _run(self, commands: Sequence[Sequence[str]], variables: Environ) -> tuple[int, str]:
         env = {**self._runner.environment(), **_CHEAPLY, **variables, **self._offline}
+        status, said = 0, ""
         for argv in commands:
             status, output = self._runner.capture(argv, env, self._rehearsal.cwd)
+            said += output
             if status:
-                return output.strip() or f"uv gave status {status}"
-        return ""
+                break
+        return status, said
 
     def resolve(self) -> None:
-        if failure := self._run(self._rehearsal.resolve, self._rehearsal.resolve_variables):
-            raise NeedsNetwork(_last_words(failure)) if self._offline else does_not_resolve(failure)
+        rehearsal = self._rehearsal
+        status, output = self._run(rehearsal.resolve, rehearsal.resolve_variables)
+        if status:
+            raise NeedsNetwork(_last_words(output)) if self._offline else does_not_resolve(output)
+        pins = re.findall(r"^ \+ ([\w.-]+(?:==\S+| @ (?!file:)\S+))", output, re.MULTILINE)
+        if rehearsal.pins:
+            rehearsal.pins.write_text("".join(f"{pin}\n" for pin in pins if "==" in pin))
+        if rehearsal.overrides:
+            has_torch = any(requirement_name(pin) == "torch" for pin in pins)
+            rehearsal.overrides.write_text("" if has_torch else f"{NO_TORCH}\n")
 
     def download_request(self) -> list[Resolved]:
         site = self._rehearsal.site
-        if failure := self._run(self._rehearsal.install, self._rehearsal.install_variables):
-            raise NeedsNetwork(_last_words(failure))
+        status, output = self._run(self._rehearsal.install, self._rehearsal.install_variables)
+        if status:
+            raise NeedsNetwork(_last_words(output))
         for record in site.glob("*.dist-info/RECORD"):
             if not record.stat().st_size:  # it was there before
                 shutil.rmtree(record.parent)
@@ -110,4 +126,4 @@ class UvPrefetcher(Prefetcher):
 
 
 def _last_words(output: str) -> str:
-    return "\n  ".join(output.splitlines()[-6:])
+    return "\n  ".join(output.strip().splitlines()[-6:])

@@ -168,13 +168,18 @@ class UvProjectCommand(UvCommand):
         mirror = uv_lock.Mirror(folder / "mirror", [self._project, workspace, self._cwd])
         call = grammars.read_command("uv", self._build_command(facts, [])[len(self.program) :])
         assert call is not None
-        # Provisional metadata would make any lock look out of date.
-        words = call.options.without(*_NOT_FOR_A_STAND_IN).words
-        words = ["--frozen" if word == "--locked" else word for word in words]
-        uv = [*self.program, call.verb, f"--project={mirror.of(self._project)}", NO_ISOLATION]
+        options = call.options.without(*_NOT_FOR_A_STAND_IN)
+        uv = [*self.program, f"--project={mirror.of(self._project)}"]
+        resolve = [*uv, "lock", NO_ISOLATION, *options.only(*_SHAPES_THE_LOCK).words]
+        wanted = options.without("--frozen", "--locked", "--no-sources", "--upgrade").words
+        if call.verb == "add":
+            resolve = [*uv, "add", "--no-sync", NO_ISOLATION, *options.words]
+            wanted = [*self.index_options.words, *options.only("--group", "--python").words]
+            wanted += [f"--extra={name}" for name in options.values("--optional")]
         return Rehearsal(
-            resolve=[[*uv, "--no-sync" if call.verb == "add" else "--dry-run", *words]],
-            install=[[*uv, *words]],
+            resolve=[] if call.verb == "sync" and options.has("--frozen") else [resolve],
+            # Frozen, since during that install all metadata is provisional.
+            install=[[*uv, "sync", "--frozen", NO_ISOLATION, *wanted]],
             site=site,
             resolve_variables={"UV_PROJECT_ENVIRONMENT": str(self._venv(facts.environ))},
             install_variables={"UV_PROJECT_ENVIRONMENT": str(venv)},

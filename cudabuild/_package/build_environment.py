@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import shutil
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -192,7 +193,9 @@ class BuildEnvironment:
             backend = pyproject_hooks.BuildBackendHookCaller(
                 folder, source.backend, backend_path, run, str(self._python.executable)
             )
-            return list(getattr(backend, f"get_requires_for_build_{kind}")(config or None))
+            with warnings.catch_warnings():  # pyproject_hooks repeats the back end's as ours
+                warnings.simplefilter("ignore")
+                return list(getattr(backend, f"get_requires_for_build_{kind}")(config or None))
         except (ChildProcessError, ValueError, pyproject_hooks.BackendUnavailable) as error:
             # The next hook will fail too, and the installer shows its output.
             _log.debug("%s named no further requirements: %s", source.backend, error)

@@ -16,22 +16,32 @@ pytestmark = pytest.mark.xdist_group("slurm-uv")
 BACKEND = """
 import os, zipfile
 NAME = open("name.txt").read()
+METADATA = f"Metadata-Version: 2.1\\nName: {NAME}\\nVersion: 1.0\\n"
+METADATA += "Requires-Dist: source\\n" * (NAME == "mine")
 
 def get_requires_for_build_wheel(config_settings=None):
     return ["late"]
+
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    os.mkdir(f"{folder}/{NAME}-1.0.dist-info")
+    with open(f"{folder}/{NAME}-1.0.dist-info/METADATA", "w") as file:
+        file.write(METADATA)
+    return f"{NAME}-1.0.dist-info"
 
 def build_wheel(folder, config_settings=None, metadata_directory=None):
     import early, late
     info, name = f"{NAME}-1.0.dist-info", f"{NAME}-1.0-py3-none-any.whl"
     with zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
         wheel.writestr(f"{NAME}.py", f"node = {os.environ.get('SLURMD_NODENAME')!r}")
-        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: {NAME}\\nVersion: 1.0")
+        wheel.writestr(f"{info}/METADATA", METADATA)
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
         wheel.writestr(f"{info}/RECORD", "")
     return name
 
 build_editable, get_requires_for_build_editable = build_wheel, get_requires_for_build_wheel
+prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
 """
+DYNAMIC = 'dynamic = ["dependencies"]\n'  # only its back end tells that "mine" needs "source"
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +82,12 @@ def test_uv_pip_install_fetches_from_uvs_own_indexes(login):
     login.run("git", "update-server-info", cwd=cloned)
     with web_server(login.folder) as web:
         write(login.folder / "uv.toml", f'[[index]]\nurl = "{web}/simple"\ndefault = true\n')
-        wanted = ["plain", "source", "quick", f"cloned @ git+{web}/cloned/.git"]
+        wanted = [
+            source_tree(login.folder / "mine", "mine", DYNAMIC),
+            "plain",
+            "quick",
+            f"cloned @ git+{web}/cloned/.git",
+        ]
         done = login.cudabuild(
             "submit", "--wait", UV, "pip", "install", "--link-mode=symlink", "--refresh", *wanted
         )
@@ -87,7 +102,7 @@ def test_uv_sync_and_add_work_offline_and_only_the_job_changes_the_project(login
     project = login.folder / "project"
     with web_server(login.folder) as web:
         index = f'[[tool.uv.index]]\nname = "site"\nurl = "{web}/simple"\ndefault = true\n'
-        source_tree(project, "mine", f'dependencies = ["source"]\n{index}')
+        source_tree(project, "mine", DYNAMIC + index)
         submit = ["submit", "--sbatch-option=--hold", UV, "sync", f"--python={tools.TORCH_PYTHON}"]
         job = login.cudabuild(*submit, cwd=project).stdout.strip()
         assert not (project / "uv.lock").exists() and not list(project.glob(".venv/**/*.dist-info"))
@@ -96,7 +111,7 @@ def test_uv_sync_and_add_work_offline_and_only_the_job_changes_the_project(login
             login.run("sleep", "0.3")
         log = next(login.folder.glob("home/.cache/cudabuild/jobs/*/job.log")).read_text()
         assert "+ source==1.0" in log, log
-        login.cudabuild("submit", "--wait", UV, "add", "plain", cwd=project)
+        login.cudabuild("submit", "--wait", UV, "add", "--group=more", "plain", cwd=project)
     code = "import plain, source, mine; print(source.node[0], mine.node[0])"
     assert login.run(project / ".venv/bin/python", "-c", code, cwd="/").stdout == "n n\n"
     assert f'"{web}/simple"' in (project / "uv.lock").read_text()
