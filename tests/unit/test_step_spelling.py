@@ -1,8 +1,9 @@
-"""Changing the module id in what a front end wrote."""
+"""Stable names for the module id, and for the folders of a build."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cudabuild._runtime.execute.roots import Roots
 from cudabuild._runtime.steps.spelling import Spelling, holds, with_new_number
 
 IDS = st.from_regex(rb"_[0-9a-f]{8}_4_a_cu_[0-9a-zA-Z]{1,70}", fullmatch=True)
@@ -37,3 +38,12 @@ def test_only_a_process_number_is_replaced():
         assert with_new_number(kept) == kept
     renewed = with_new_number(b"_b27b8863_4_n_cu_d60c368a_223")
     assert renewed[:-7] == b"_b27b8863_4_n_cu_d60c368a_" and renewed[-7:].isdigit()
+
+
+def test_setuptools_build_folder_has_one_name_under_every_python(tmp_path, monkeypatch):
+    for version in (311, 312):
+        folder = tmp_path / f"build/temp.linux-x86_64-cpython-{version}"
+        folder.mkdir(parents=True)
+        monkeypatch.chdir(folder)
+        roots = Roots.of_this_compile({"src": str(tmp_path)}, "/view")
+        assert roots.stable(f"{folder}/csrc/a.o") == "@temp/csrc/a.o"

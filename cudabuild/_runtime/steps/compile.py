@@ -18,6 +18,7 @@ from ..rewrite.changes import Change
 from ..rewrite.inputs import ViewFacts
 from .cache import StepCache
 from .cores import Cores
+from .front_end import STAND_IN
 from .plan import CICC, CUDAFE, HOST, PTXAS, read_plan
 from .schedule import Schedule, make_tasks
 from .task import Module, Task
@@ -53,7 +54,7 @@ class Steps:
             _remove_folder(folder)
             cores.resize(granted)  # which nvcc may yet need
         outcome = _join(module.plan.warnings, [task.outcome for task in tasks if task.outcome])
-        _check_failure(outcome.status, tasks, cores)
+        _check_failure(outcome, tasks, cores)
         self._report(tasks, cores)
         return outcome
 
@@ -96,12 +97,15 @@ def _join(warnings: bytes, outcomes: list[Outcome]) -> Outcome:
     return joined
 
 
-def _check_failure(status: int, tasks: list[Task], cores: Cores) -> None:
+def _check_failure(outcome: Outcome, tasks: list[Task], cores: Cores) -> None:
     """Leave a failure to nvcc itself if we may be to blame, or it has words of its own for it."""
+    status = outcome.status
     if status == KILLED and not cores.has_borrowed:
         return  # for want of memory, which the parent deals with
     if status in _BY_SIGNAL or status in _NOT_STARTED:
         raise NotRepeatable(f"a step ended with status {status}")
+    if STAND_IN in outcome.stderr:
+        raise NotRepeatable("an error names the stand-in for its module id")
     if status and tasks[-1].step.kind == HOST and any(task.was_cached for task in tasks):
         raise NotRepeatable("the host compiler failed on cached steps")
 

@@ -13,7 +13,7 @@ from .spelling import Spelling, holds, with_new_number
 from .surroundings import Surroundings, temporary_names
 from .task import CachedTask, write_file
 
-_STAND_IN = b"_c0dab11d_7_unknown_c0dab11d"
+STAND_IN = b"_c0dab11d_7_unknown_c0dab11d"
 
 
 class FrontEnd(CachedTask):
@@ -53,8 +53,8 @@ class FrontEnd(CachedTask):
         self._used_id = self.module.id
         if step.makes_module_id or self._used_id:
             return step.command
-        self._used_id, path = _STAND_IN, f"{step.source}.module_id"
-        write_file(path, _STAND_IN)
+        self._used_id, path = STAND_IN, f"{step.source}.module_id"
+        write_file(path, STAND_IN)
         return step.command.replace(step.module_id_file, path)
 
     def conclude(self, outcome: Outcome) -> bool:
