@@ -116,6 +116,11 @@ def test_a_shim_imports_nothing_slow(active):
     assert "cudabuild_runtime.execute.compile" in imported
     assert not imported & {"typing", "dataclasses", "subprocess", "logging", "socket", "cudabuild"}
 
+    launcher = Path(active.env["CXX"]).read_text().replace(" -ISc ", " -Ximporttime -ISc ")
+    for _ in range(2):  # the second is a hit
+        said = active.run("sh", write(active.folder / "timed", launcher), "-c", "a.cpp").stderr
+    assert not {line.split("|")[-1].strip() for line in said.splitlines()} & {"json", "re"}
+
 
 def test_ninjas_shim_never_takes_itself_for_ninja(active):
     view = Path(active.env["CUDA_HOME"])
