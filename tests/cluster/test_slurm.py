@@ -185,7 +185,7 @@ def test_the_script_keeps_text_as_text_and_the_status_comes_back(login):
     assert "one line" in login.refusal("submit", "--print", "--account=a\nb", "make")
 
 
-def many_files(shell):
+def many_files(shell, *options):
     tree = tools.copy("packages/tiny", shell.folder)
     for number in range(FILES):
         write(tree / f"more{number}.cu", f"__global__ void more{number}() {{}}\n")
@@ -195,7 +195,8 @@ def many_files(shell):
         .read_text()
         .replace('"kernel.cu"', f'"kernel.cu", *(f"more{{n}}.cu" for n in range({FILES}))'),
     )
-    return [CUDABUILD, "submit", "--wait", "--nodes=2", "pip", "install", shell.repository(tree)]
+    submit = [CUDABUILD, "submit", "--wait", "--nodes=2", *options]
+    return [*submit, "pip", "install", shell.repository(tree)]
 
 
 def worker_compiles(cluster):
@@ -237,7 +238,7 @@ def test_cancelling_leaves_nothing_behind(login, cluster):
 
 
 def test_a_node_lost_mid_build(login, cluster):
-    build = login.start(*many_files(login))
+    build = login.start(*many_files(login, "--no-verify"))  # it is imported below
     cluster.wait_until(lambda: worker_compiles(cluster))
     cluster.ask("scontrol", "update", "nodename=n2", "state=down", "reason=test")
     said = build.communicate()[0]
