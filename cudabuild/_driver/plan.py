@@ -212,7 +212,7 @@ def _shim_settings(survey: Survey, jobs: Jobs) -> ShimSettings:
         package=subjects[0].name if len(subjects) == 1 else "",
         objects=object_cache_settings(call.settings, call.storage, environ),
         side_by_side=call.settings.side_by_side,
-        trim_headers=call.settings.trim_headers,
+        trim_headers=call.settings.trim_headers and not call.settings.debug,
         nvcc_steps=call.settings.nvcc_steps,
         debug_info=debug_info(call.settings),
         compile_commands=call.settings.compile_commands,

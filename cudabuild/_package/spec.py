@@ -150,6 +150,7 @@ def make_spec(subject: Subject, source: str, inputs: BuildInputs, must_compile: 
         rewriting={
             "std": inputs.shim.std,
             "debug_info": inputs.shim.debug_info,
+            "trim_headers": inputs.shim.trim_headers,
             "narrow": inputs.shim.narrow,
             "repairs": os.path.basename(inputs.shim.repairs),
             "targets": inputs.shim.targets,

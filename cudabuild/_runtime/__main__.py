@@ -1,4 +1,4 @@
-"""The processes that the parent starts itself: `python -IS _runtime worker|task|nvidia_smi`."""
+"""The processes that we start ourselves: `python -IS _runtime ROLE`, a module of `execute`."""
 
 import os
 import sys

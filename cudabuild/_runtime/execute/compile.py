@@ -13,6 +13,7 @@ from . import depfile
 from .cache_key import make_key
 from .client import Parent
 from .compiler_facts import find_facts
+from .digests import digest_value
 from .header_trace import can_trace, split_trace
 from .line import NotRepeatable
 from .object_cache import ObjectCache
@@ -111,6 +112,8 @@ class Compiler:
             return None
         roots = Roots.of_this_compile(settings.roots, self._view.folder)
         key = make_key(job.unit, job.line, job.compiler, roots, environ, self._view)
+        if self._trims(job):  # so that turning it off gives an object that owes nothing to it
+            key = digest_value([key, "trimmed"])
         return ObjectCache(self._store, key, job, roots, environ, bool(settings.wheel_site))
 
     def _report(self, unit: Unit, error: Exception) -> None:
@@ -127,7 +130,7 @@ class Compiler:
         unit, line = job.unit, job.line
         is_gcc = job.compiler.family == "gcc"
         if wants_list and line.skips_system_headers and is_gcc and can_trace(line):
-            outcome = self._run_admitted(unit, [*argv, "-H"], not line.is_native, unit.depfile)
+            outcome = self._run_admitted(unit, [*argv, "-H"], not line.is_native, unit.depfile, job)
             headers, outcome.stderr = split_trace(outcome.stderr)
             return outcome, [unit.source, *headers]
         with AnonymousFile() as own_listing:
@@ -224,6 +227,22 @@ class Compiler:
         return outcome
 
     def _run_here(
+        self, job: Repeatable | None, argv: list[str], environ: dict[str, str], grant: Grant | None
+    ) -> Outcome:
+        def run(words: list[str], variables: dict[str, str]) -> Outcome:
+            return self._run_compiler(job, words, variables, grant)
+
+        if job is None or not self._trims(job):
+            return run(argv, environ)
+        from .trimming import run_trimmed
+
+        return run_trimmed(run, job, argv, environ, self._settings, self._parent)
+
+    def _trims(self, job: Repeatable) -> bool:
+        has_gcc = any(program.endswith("/cc1plus") for program in job.compiler.programs)
+        return self._settings.trim_headers and job.unit.uses_torch and has_gcc
+
+    def _run_compiler(
         self, job: Repeatable | None, argv: list[str], environ: dict[str, str], grant: Grant | None
     ) -> Outcome:
         if job and self._settings.nvcc_steps and _has_device_code(job):

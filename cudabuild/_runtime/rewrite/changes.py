@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         "added-run-path",
         "removed-run-path",
         "precompiled",
+        "trimmed",
         "parallel-steps",
         "reused-step",
         "side-by-side",
@@ -60,6 +61,7 @@ _WORDS: dict[Kind, str] = {
     "added-run-path": "added the run path {subject}",
     "removed-run-path": "removed a view from a run path",
     "precompiled": "precompiled {subject} for {files} files",
+    "trimmed": "left out those of torch's declarations that a file cannot reach",
     "parallel-steps": "ran nvcc's steps side by side, on idle cores",
     "reused-step": "took the work of {subject} from the cache",
     "side-by-side": "compiled {files} files side by side, the longest first",
@@ -75,7 +77,14 @@ _SHARE_A_LINE = (
     "reused-step",
 )
 REPAIRS = ("dropped-gpus", "added-gpus", "native-gpus", "answered-for-gpu", "repaired")
-ALTER_NO_FLAG = ("precompiled", "parallel-steps", "reused-step", "side-by-side", "built-together")
+ALTER_NO_FLAG = (
+    "trimmed",
+    "precompiled",
+    "parallel-steps",
+    "reused-step",
+    "side-by-side",
+    "built-together",
+)
 ALWAYS_SAID = (*REPAIRS, "no-device-debug")  # the others are left to -v and the record
 
 

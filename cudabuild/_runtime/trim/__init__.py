@@ -1,0 +1,1 @@
+"""Between the preprocessor and the compiler, drop those of torch's declarations that go unused."""
