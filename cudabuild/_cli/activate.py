@@ -17,7 +17,9 @@ from .._core.files import suggest
 from .._core.own_files import cudabuild_command
 from .._core.settings import FIELDS
 from .._runtime.execute.process import process_identity
+from .._runtime.hook.extension_builder import repair
 from .._runtime.hook.handover import OUTER_VARIABLE, STARTUP_FOLDER
+from .._runtime.hook.imports import after_import
 from .._runtime.rewrite.inputs import SETTINGS_VARIABLE
 
 _SHOW = """
@@ -117,6 +119,8 @@ def _take_over(environ: dict[str, str]) -> None:
     sys.path[1:1] = [entry for entry in added if not entry.endswith(STARTUP_FOLDER)]  # by modules
     if SETTINGS_VARIABLE in changed or "CUDA_HOME" in changed:
         _tell_torch()
+    gpus = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+    after_import("torch.utils.cpp_extension", lambda builder: repair(builder, gpus))
 
 
 def _tell_torch() -> None:

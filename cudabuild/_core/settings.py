@@ -49,7 +49,7 @@ class Settings:
     side_by_side: bool = _switch("compile the files of all extensions at the same time")
     trim_headers: bool = _switch("read only those of torch's headers that a file uses")
     nvcc_steps: bool = _switch("run nvcc's inner steps side by side, and cache each")
-    pch: bool = _switch("precompile torch's headers where that pays")
+    pch: bool = _switch("does nothing; accepted for older scripts")
     merge: bool = _switch("does nothing; accepted for older scripts")
     object_cache: bool = _switch("reuse objects")
     wheel_cache: bool = _switch("reuse wheels built from an sdist or a commit")

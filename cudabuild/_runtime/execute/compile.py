@@ -50,21 +50,11 @@ class Compiler:
     def run(self, unit: Unit, argv: list[str]) -> Outcome:
         """Make the unit's object. A full or damaged cache costs speed, never the build."""
         outcome, files = self._fetch_or_compile(unit, argv)
-        scratch = self._settings.scratch
-        is_our_header = bool(scratch) and unit.source.startswith(scratch + "/")
-        if outcome.status == 0 and _READS_VARIABLE in self._environ and not is_our_header:
+        if outcome.status == 0 and _READS_VARIABLE in self._environ:
             from ..reads.compilers import note_unit
 
             note_unit(unit, files, self._environ)
         return outcome
-
-    def is_cached(self, unit: Unit, argv: list[str]) -> bool:
-        try:
-            cache = self._open_cache(self._examine(unit, argv))
-            return cache is not None and cache.has_object()
-        except _FAULTS as error:
-            self._report(unit, error)
-            return False
 
     def _fetch_or_compile(self, unit: Unit, argv: list[str]) -> tuple[Outcome, list[str] | None]:
         """Return the outcome, and all files that the compile read if they are known."""
@@ -86,9 +76,7 @@ class Compiler:
             return hit
 
         wants_inputs = cache is not None or _READS_VARIABLE in self._environ
-        outcome, listed = self._compile_with_header(job, argv) or self._compile(
-            job, argv, wants_inputs
-        )
+        outcome, listed = self._compile(job, argv, wants_inputs)
         if outcome.status != 0 or not wants_inputs or self._is_too_quick(unit, outcome):
             return outcome, None
         return outcome, self._keep(job, cache, outcome, listed, began)
@@ -143,29 +131,6 @@ class Compiler:
             if outcome.status == 0 and is_listed and os.path.exists(listing):
                 return outcome, depfile.read(listing, job.compiler.family)
         return outcome, None
-
-    def _compile_with_header(
-        self, job: Repeatable, argv: list[str]
-    ) -> tuple[Outcome, list[str] | None] | None:
-        """Compile with the precompiled header. None if there is none, or it makes a difference."""
-        unit = job.unit
-        header = self._settings.pch.get(os.path.abspath(unit.source))
-        if not header:
-            return None
-        from .precompiled import check_meaning
-
-        try:
-            listed, dependencies = check_meaning(job, header, self._environ)
-            outcome = self._run_admitted(unit, [*argv, "-include", header], is_portable=False)
-            if outcome.status != 0:  # the header may be to blame: gcc forgets some pragmas in it
-                raise NotRepeatable("the compile failed with it")
-            if unit.depfile:
-                with open(unit.depfile, "wb") as file:
-                    file.write(dependencies)
-        except _FAULTS as error:
-            self._parent.report_fault(f"{unit.source} gets no precompiled header: {error}")
-            return None
-        return outcome, listed
 
     def _keep(
         self,

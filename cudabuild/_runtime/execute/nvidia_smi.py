@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from ..hook.absent_gpu import VARIABLE, gpu_name, report
+from ..hook.absent_gpu import VARIABLE, gpu_name, report_answer
 
 
 def main() -> int:
@@ -32,6 +32,6 @@ def main() -> int:
     else:
         print(f"cudabuild: there is no GPU here to answer `nvidia-smi {words}`", file=sys.stderr)
         return 9  # as the real one gives without a driver
-    report(os.environ, "nvidia-smi")
+    report_answer(os.environ, "nvidia-smi")
     print("\n".join(lines))
     return 0

@@ -54,11 +54,13 @@ def run_trimmed(
 def _wrapper_options(job: Repeatable, settings: ShimSettings, environ: dict[str, str]) -> list[str]:
     unit = job.unit
     words = [os.path.realpath(sys.executable), "-IS", settings.runtime, "gcc_wrapper"]
-    # nvcc passes these through a shell, and gcc splits them at commas.
-    if not all(sign.isalnum() or sign in "/._+-@" for sign in "".join(words)):
+    if "," in "".join(words):  # at which gcc splits them
         return []
+    wrapper = ["-wrapper", ",".join(words)]
     if unit.is_cuda:
-        return ["-Xcompiler", "-wrapper," + "\\\\,".join(words)]
+        from ..rewrite.nvcc_flags import to_host_compiler
+
+        return [word for option in wrapper for word in to_host_compiler(option).words]
     from ..rewrite.torch_headers import reads_torch
 
     preprocessor = [unit.tools[0], *(w for w in job.line.preprocessing if w != unit.source)]
@@ -66,4 +68,4 @@ def _wrapper_options(job: Repeatable, settings: ShimSettings, environ: dict[str,
         [unit.source], unit.include_dirs, preprocessor, environ
     ):
         return []
-    return ["-no-integrated-cpp", "-wrapper", ",".join(words)]
+    return ["-no-integrated-cpp", *wrapper]

@@ -11,11 +11,9 @@ import os
 import sys
 import types
 
-from ..execute.client import Parent
-from ..protocol import Rewritten
 from ..rewrite.changes import Change
-from ..rewrite.inputs import read_settings
 from .imports import after_import
+from .reporting import report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,11 +27,8 @@ def gpu_name(gpu: int) -> str:
     return f"Target GPU sm_{gpu}"
 
 
-def report(environ: Mapping[str, str], what: str) -> None:
-    change = Change(kind="answered-for-gpu", subject=what)
-    settings = read_settings(environ)
-    news = Rewritten(changes=[change], uses_nvcc=False, package=settings.get("package", ""))
-    Parent(settings.get("session", "")).request(news)
+def report_answer(environ: Mapping[str, str], question: str) -> None:
+    report(environ, Change(kind="answered-for-gpu", subject=question))
 
 
 @functools.lru_cache  # once in a process
@@ -73,7 +68,7 @@ def _for_own_code(real: Callable[..., Any], answer: Callable[..., Any], source: 
         is_installed = "-packages/" in os.path.abspath(file)[len(source) :]
         if is_installed or not os.path.abspath(file).startswith(source + "/"):
             return real(*arguments, **keywords)
-        report(os.environ, f"torch.cuda.{real.__name__}()")
+        report_answer(os.environ, f"torch.cuda.{real.__name__}()")
         return answer(*arguments, **keywords)
 
     return call

@@ -15,6 +15,7 @@ _WATCH_VARIABLE = "CUDABUILD_WATCH"
 _OUR_FOLDERS = ("/cudabuild-startup", "/_runtime/hook")
 _PACKAGE = "_cudabuild_runtime"  # a private name: the target may have another cudabuild
 _PIP_MAIN = "pip._internal.cli.main"
+_EXTENSION_BUILDER = "torch.utils.cpp_extension"
 _MODULE_ENDINGS = ("pip", "uv", "build", "__main__")
 _SCRIPT_STARTS = ("pip", "__pip-runner__", "pyproject-build", "setup.py", "_in_process.py")
 _SETUP_VERBS = "build build_ext install develop bdist bdist_wheel bdist_egg editable_wheel".split()
@@ -72,6 +73,24 @@ class _PipWatcher:
         return _import_runtime("hook.pip_in_process").find_spec(name, path, self._path_at_start)
 
 
+class _BuilderWatcher:
+    """A finder that waits for a program or a build to import torch's extension builder."""
+
+    def __init__(self):
+        # type: () -> None
+        self._gpus_at_start = os.environ.get("TORCH_CUDA_ARCH_LIST", "")
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, Any, Any) -> Any
+        if name != _EXTENSION_BUILDER:
+            return None
+        return _import_runtime("hook.imports").find_and_act(self, name, path, self._repair)
+
+    def _repair(self, builder):
+        # type: (Any) -> None
+        _import_runtime("hook.extension_builder").repair(builder, self._gpus_at_start)
+
+
 def _leave_search_path():
     # type: () -> None
     sys.path[:] = [entry for entry in sys.path if not entry.endswith(_OUR_FOLDERS)]
@@ -113,6 +132,7 @@ def _start_hook(watches_now):
         _import_runtime("reads.python").watch()
     if _ABSENT_GPU_VARIABLE in os.environ:
         _import_runtime("hook.absent_gpu").start()
+    sys.meta_path.insert(0, _BuilderWatcher())
     if _OUTER_VARIABLE in os.environ and _is_a_setup_script():
         _import_runtime("hook.side_by_side").start()
 

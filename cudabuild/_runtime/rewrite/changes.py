@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         "native-gpus",
         "answered-for-gpu",
         "repaired",
+        "dropped-nvtx",
         "dropped-debug",
         "debug-info",
         "dropped-for-debug",
@@ -54,6 +55,7 @@ _WORDS: dict[Kind, str] = {
     "native-gpus": "repair: read -arch=native as {subject}, since there is no GPU here",
     "answered-for-gpu": "repair: answered {subject} from the target GPUs, since none is here",
     "repaired": "repair: {subject}",
+    "dropped-nvtx": "repair: left out -lnvToolsExt, since NVTX is now only headers",
     "dropped-debug": "dropped the -g of the interpreter's CFLAGS",
     "debug-info": "added {subject} for --{result}",
     "dropped-for-debug": "took what optimises or strips out of {subject}, for --debug",
@@ -76,7 +78,14 @@ _SHARE_A_LINE = (
     "answered-for-gpu",
     "reused-step",
 )
-REPAIRS = ("dropped-gpus", "added-gpus", "native-gpus", "answered-for-gpu", "repaired")
+REPAIRS = (
+    "dropped-gpus",
+    "added-gpus",
+    "native-gpus",
+    "answered-for-gpu",
+    "repaired",
+    "dropped-nvtx",
+)
 ALTER_NO_FLAG = (
     "trimmed",
     "precompiled",

@@ -215,6 +215,9 @@ def _fix_run_paths(
     """Remove the run paths that lead into a view, and add those that the libraries need."""
     from . import linking
 
+    if linking.lacks_old_nvtx(values(line, "-l"), values(line, "-L"), settings, environ):
+        changes.append(Change(kind="dropped-nvtx"))
+        line = [one for one in line if (one.name, one.value) != ("-l", linking.OLD_NVTX)]
     run_path_filter = linking.RunPathFilter(view.stores)
     for word in own_words:  # of a CC with arguments
         if word.startswith("-Wl,") and "-rpath" in word and "-rpath-link" not in word:

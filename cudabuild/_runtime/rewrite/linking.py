@@ -7,6 +7,7 @@ import os
 from .inputs import RewriteSettings, ViewFacts
 from .search_paths import is_inside, split
 
+OLD_NVTX = "nvToolsExt"
 _TORCH_LIBRARIES = ("libc10.so", "libtorch.so", "libtorch_cpu.so", "libtorch_python.so")
 _RUN_PATH_OPTIONS = ("-rpath", "--rpath", "-R")
 _GUESSED_DEPTHS = range(4)
@@ -78,6 +79,18 @@ def run_paths_to_add(
     # ld reads LD_RUN_PATH only for a line with no -rpath.
     is_needed = ours and not given.has_run_path and environ.get("LD_RUN_PATH")
     return [environ["LD_RUN_PATH"]] if is_needed else [], ours
+
+
+def lacks_old_nvtx(
+    libraries: list[str], folders: list[str], settings: RewriteSettings, environ: dict[str, str]
+) -> bool:
+    """Does the line ask for NVTX's library, which CUDA 12.9 dropped? Its headers now do all."""
+    if OLD_NVTX not in libraries or not settings.buildable:  # which is empty with no repairs
+        return False
+    system = [f"/usr/{lib}" for lib in ("lib", "lib64", f"lib/{os.uname().machine}-linux-gnu")]
+    searched = [*folders, *split(environ.get("LIBRARY_PATH", "")), *system, "/usr/local/lib"]
+    files = (f"{folder}/lib{OLD_NVTX}.{ending}" for folder in searched for ending in ("so", "a"))
+    return not any(map(os.path.exists, files))
 
 
 def _find_library(library: str, folders: list[str]) -> str | None:

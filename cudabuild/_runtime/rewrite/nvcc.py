@@ -229,6 +229,13 @@ def _fix_run_paths(
     changes: list[Change],
 ) -> list[Argument]:
     """Remove the run paths that lead into a view, and add those that the libraries need."""
+    folders = [
+        *_list_items(line, "library-path"),
+        f"{view.folder}/{search_paths.TOOLKIT_LIBRARIES}",
+    ]
+    if linking.lacks_old_nvtx(values(line, "library"), folders, settings, environ):
+        changes.append(Change(kind="dropped-nvtx"))
+        line = [one for one in line if (one.name, one.value) != ("library", linking.OLD_NVTX)]
     run_path_filter = linking.RunPathFilter(view.stores)
     for word in _host_words(line):  # only to see whether there is one
         if word in ("-rpath", "--rpath") or "-rpath=" in word or "-rpath," in word:
@@ -242,10 +249,6 @@ def _fix_run_paths(
     libraries = _list_items(line, "library") + values(line, INPUT)
     if "shared" in values(line, "cudart"):
         libraries.append("cudart")
-    folders = [
-        *_list_items(line, "library-path"),
-        f"{view.folder}/{search_paths.TOOLKIT_LIBRARIES}",
-    ]
     output = last_value(line, "output-file", "")
     users, ours = linking.run_paths_to_add(
         libraries, folders, output, run_path_filter, view, settings, environ

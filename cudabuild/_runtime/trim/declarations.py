@@ -142,8 +142,7 @@ class Splitter:
         if (
             declaration.class_name
             or "(" not in head
-            or ("requires" in head
-            and _REQUIRES.search(head))
+            or ("requires" in head and _REQUIRES.search(head))
         ):
             return False
         return "operator" in head or not _ASSIGNMENT.match(without_brackets(head))
