@@ -179,3 +179,26 @@ def test_other_packages_wrappers_and_tools_are_led_to_working_ones(old):
     assert given["MPICH_CC"] == "/usr/bin/gcc"
     given = old.json("env", "--arch=120", MPICH_CC="clang")["env"]
     assert not {"TRITON_PTXAS_PATH", "MPICH_CC"} & given.keys()
+
+
+def test_old_habits_with_torchs_builder_work_again(old):
+    old.venv()
+    write(
+        old.folder / "plugin.cpp",
+        """#include <Python.h>
+static PyModuleDef_Slot slots[] = {{0, nullptr}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "plugin", nullptr, 0, nullptr, slots};
+PyMODINIT_FUNC PyInit_plugin() { return PyModuleDef_Init(&definition); }
+""",
+    )
+    script = """import os, torch.utils.cpp_extension as builder
+os.environ["TORCH_CUDA_ARCH_LIST"] = "3.0;8.0"
+print(*builder._get_cuda_arch_flags())
+loaded = builder.load("plugin", ["plugin.cpp"], extra_ldflags=["-lnvToolsExt"], verbose=True)
+import plugin
+assert plugin is loaded
+"""
+    done = old.cudabuild("python", "-c", script)
+    assert done.stdout.startswith("-gencode=arch=compute_80,code=sm_80\n")
+    for repair in ("left out 3.0", "left out -lnvToolsExt", "let `import plugin` find"):
+        assert f"repair: {repair}" in done.stdout + done.stderr

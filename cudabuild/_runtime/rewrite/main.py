@@ -103,9 +103,10 @@ def _run_compiler(
         executor.note_products(products, role == "nvcc", changes, environ)
         executor.list_sources(products, role == "nvcc", command.argv, command.environ)
     was_reported = executor and has_news and executor.report(changes, uses_nvcc)
-    # Without a parent only nvcc speaks: configure takes a word from cc for a failure.
-    if changes and uses_nvcc and not was_reported:
-        programs.say("; ".join(map(str, changes)))
+    # Without a parent cc speaks only of a repair: configure takes a word from cc for a failure.
+    told = [change for change in changes if uses_nvcc or change.kind == "dropped-nvtx"]
+    if told and not was_reported:
+        programs.say("; ".join(map(str, told)))
     if executor and unit:
         return executor.compile(unit, command.argv, command.environ)
     if executor and is_watched:

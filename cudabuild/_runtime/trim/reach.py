@@ -164,10 +164,10 @@ class Reach:
         has_gap = bool(re.search(r"\s::", chain))  # as in `return ::name`
         for name in names:
             self._learn((name, path) for path in self._homes.get(name, set()) & searched)
-            if name == "operator":
-                self._learn(("searched", path) for path in searched)
             is_namespace = self._namespaces.may_name(name)
             searched = self._namespaces.after(name, searched) if is_namespace else frozenset()
+            if name != names[-1]:
+                self._learn(("searched", path) for path in searched)
             if has_gap or (name in own_namespaces and name != "std"):
                 searched |= scope
 

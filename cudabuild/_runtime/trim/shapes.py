@@ -191,7 +191,7 @@ class Shapes:
         return Shape(types=self._resolve(declaration, exact))
 
     def _of_variable(self, declaration: Declaration, outline: str) -> Shape | None:
-        variable = _VARIABLE.fullmatch(outline)
+        variable = _VARIABLE.fullmatch(outline.replace("<>::", "_"))  # also a template's member
         if not variable or declaration.bodies > 1 or re.match(r"\s*template\b", outline):
             return None
         words = set(re.findall(r"(?:std::)?\w+", declaration.head.partition("=")[0]))
@@ -206,7 +206,7 @@ class Shapes:
             is_private = "static" in words or ("const" in words and "*" not in outline)
             calls = re.search(r"[\w>\]]\s*[({]|\bnew\b", _HARMLESS_CALL.sub("", value))
             is_quiet = bool(is_private and value and not calls and not words & self._classes.keys())
-        return Shape(variable[1]) if is_quiet else None
+        return Shape(variable[1]) if is_quiet and "<>::" not in outline else None
 
     def _specialised_for(self, declaration: Declaration, name: str) -> list[Type]:
         """`hash<Graph>` can be chosen only where there is a Graph."""
