@@ -47,7 +47,7 @@ class Settings:
     narrow_archs: bool = _switch("compile only for the target GPUs")
     drop_debug: bool = _switch("drop the -g of the interpreter's CFLAGS")
     side_by_side: bool = _switch("compile the files of all extensions at the same time")
-    trim_headers: bool = _switch("read only those of torch's headers that a file uses")
+    trim_headers: bool = _switch("compile only the part of torch's headers that a file can reach")
     nvcc_steps: bool = _switch("run nvcc's inner steps side by side, and cache each")
     pch: bool = _switch("does nothing; accepted for older scripts")
     merge: bool = _switch("does nothing; accepted for older scripts")
