@@ -26,7 +26,7 @@ OFFLINE = {
     "FLASH_ATTENTION_OFFLINE_BUILD": "1",
     "FLASHINFER_NO_DOWNLOAD": "1",
 }
-OPTIONS = ("--jobs=2", "--no-object-cache", "--no-wheel-cache", "--no-pch", "--no-verify")
+OPTIONS = ("--jobs=2", "--no-object-cache", "--no-wheel-cache", "--no-verify")
 FLASHINFER_NEEDS = "apache-tvm-ffi click einops nvidia-ml-py packaging portalocker requests tqdm"
 FLASHINFER_JOB = """from flashinfer.jit.quantization import gen_quantization_module
 gen_quantization_module().build(verbose=True)"""

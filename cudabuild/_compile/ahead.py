@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from .._runtime.protocol import AheadResult, Call, ClaimObject, Foreseen, ShimSettings
 from .._runtime.rewrite.changes import Change
-from .._runtime.rewrite.inputs import ViewFacts, read_settings, read_view
+from .._runtime.rewrite.inputs import read_settings, read_view
 from .._runtime.rewrite.remembered import VIEW_VARIABLE
 from .ahead_process import (
     AheadProcess,
@@ -18,12 +18,10 @@ from .ahead_process import (
     remove_outdated,
     remove_waiting,
 )
-from .batching import precompile_for
 from .compile_lines import real_name
 from .forecast import File, Forecast
 from .foreseen import Job, Names, find_jobs
 from .guess import Guesser
-from .precompiling import least_files
 from .tally import Tally
 
 _log = logging.getLogger(__name__)
@@ -86,24 +84,7 @@ class Scheduler:
             files[job] = self._forecast.plan(job.line.key(settings), guess)
         self._tally.add_planned(len(files))
         self._tally.add_changes([Change(kind="side-by-side", files=len(files))])
-        for_header = [job for job in jobs if job.line.role == "cxx"]
-        if settings.scratch and len(for_header) >= least_files(settings.jobs):
-            for job in for_header:
-                job.is_held = True
-            arguments = (for_header, foreseen, view, settings)
-            threading.Thread(target=self._precompile, args=arguments, daemon=True).start()
         return files
-
-    def _precompile(
-        self, jobs: list[Job], foreseen: Foreseen, view: ViewFacts, settings: ShimSettings
-    ) -> None:
-        try:
-            precompile_for(jobs, foreseen, view, settings, self._tally)
-        finally:
-            with self._changed:
-                for job in jobs:
-                    job.is_held = False
-                self._start_more()
 
     def reach(self, build: Build, call: Call) -> bool:
         """Return whether this call was foreseen. A build skips some if an optional part fails."""
@@ -188,7 +169,7 @@ class Scheduler:
     def _may_start(self, job: Job, build: Build) -> bool:
         """After a failure, only what the build needs on its way to report it."""
         is_needed = build.failed_turn < 0 or job.turn <= build.failed_turn
-        return len(self._running) < build.width and is_needed and not job.is_held
+        return len(self._running) < build.width and is_needed
 
     def _urgency(self, job: Job) -> float:
         """After a failure all are alike, and so start in the build's own order."""

@@ -16,8 +16,7 @@ from tempfile import TemporaryFile
 from .._core.own_files import helper_command
 from .._runtime import protocol
 from .._runtime.execute.process import is_running
-from .._runtime.protocol import AheadResult, ShimSettings
-from .._runtime.rewrite.inputs import SETTINGS_VARIABLE, read_settings
+from .._runtime.protocol import AheadResult
 from .foreseen import Job
 
 _log = logging.getLogger(__name__)
@@ -60,10 +59,7 @@ class AheadProcess:
             self._process.terminate()
 
     def _start_and_wait(self) -> tuple[bytes, bytes]:
-        job, environ = self._job, self._job.call.environ
-        if job.headers:
-            settings = ShimSettings.parse(read_settings(environ)).replace(pch=job.headers)
-            environ = {**environ, SETTINGS_VARIABLE: settings.serialise()}
+        job = self._job
         with TemporaryFile() as task, TemporaryFile() as reply, TemporaryFile() as errors:
             task.write(protocol.encode(job.task))
             task.seek(0)
@@ -73,7 +69,7 @@ class AheadProcess:
                 self._process = subprocess.Popen(
                     helper_command("task"),
                     cwd=job.call.folder,
-                    env=environ,
+                    env=job.call.environ,
                     stdin=task,
                     stdout=reply,
                     stderr=terminal[1] if terminal else errors,

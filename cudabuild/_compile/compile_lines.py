@@ -64,10 +64,6 @@ def split_command(line: str) -> list[str]:
         return []
 
 
-def needs_shell(line: str) -> bool:
-    return "$" in line or "`" in line
-
-
 def list_ninja_lines(call: Call, view: ViewFacts) -> list[tuple[CompileLine, bool]]:
     """Give each line of a call's ninja file, and whether it is out of date now.
 
@@ -91,7 +87,7 @@ def list_ninja_lines(call: Call, view: ViewFacts) -> list[tuple[CompileLine, boo
     for edge in edges:
         line = read_line(split_command(edge["command"]), call.folder, view, call.environ)
         line = line._replace(output=real_name(os.path.join(call.folder, edge["output"])))
-        if needs_shell(edge["command"]):
+        if "$" in edge["command"] or "`" in edge["command"]:  # only a shell knows what these become
             line = line._replace(role="")
         lines.append((line, edge["command"] in due))
     return lines

@@ -7,7 +7,7 @@ import os
 import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from .._runtime.protocol import AheadResult, AheadTask, Call, Foreseen
 from .._runtime.rewrite.inputs import ViewFacts
@@ -24,8 +24,6 @@ class Job:
     call: Call
     line: CompileLine
     task: AheadTask
-    is_held: bool = False  # for a header that is being precompiled
-    headers: dict[str, str] = field(default_factory=dict)  # for ShimSettings.pch
     is_done: bool = False
     result: AheadResult | None = None
 

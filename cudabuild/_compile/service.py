@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -30,7 +29,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_ROOM_FOR_PRECOMPILED_HEADERS = 4 * GIB
 _ROOM_FOR_A_PACKAGE = 4 * GIB  # its setup.py holds torch while its files compile
 _MOST_PACKAGES_AT_ONCE = 8
 _TIMES_FILE = "times-v1.json"
@@ -44,7 +42,6 @@ class CompileOptions(NamedTuple):
     slots_are_stated: bool  # by the user, whose number then stands
     admit_by_memory: bool
     may_use_threads: bool  # nvcc's --threads
-    may_precompile: bool
     show_progress: bool
     peaks_file: Path
 
@@ -141,7 +138,6 @@ class CompileService:
             owner=process_identity(os.getpid()),
             jobs=jobs,
             ninja_jobs=jobs if may_raise_jobs else 0,
-            scratch=self._make_header_folder(),
             packages_at_once=self._packages_at_once(jobs) if settings.side_by_side else 1,
         )
 
@@ -150,16 +146,6 @@ class CompileService:
         options = self._options
         most = min(jobs, options.memory // _ROOM_FOR_A_PACKAGE, _MOST_PACKAGES_AT_ONCE)
         return max(1, most) if options.admit_by_memory else 1
-
-    def _make_header_folder(self) -> str:
-        """Return the folder for precompiled headers, or an empty string if none are to be made."""
-        if not self._options.may_precompile or self._workers:
-            return ""
-        if shutil.disk_usage(self._folder).free <= _ROOM_FOR_PRECOMPILED_HEADERS:
-            _log.debug("%s has no room for precompiled headers", self._folder)
-            return ""
-        (self._folder / "pch").mkdir(exist_ok=True)
-        return str(self._folder / "pch")
 
 
 def _read_times(file: Path) -> dict[str, float]:

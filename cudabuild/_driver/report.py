@@ -86,10 +86,10 @@ def toolchain_lines(plan: Plan) -> Iterator[str]:
 
 
 def levers(plan: Plan) -> dict[str, bool]:
-    names = ["drop_debug", "pch", "wheel_cache", "admission"]
+    names = ["drop_debug", "wheel_cache", "admission"]
     names += ["side_by_side", "trim_headers", "nvcc_steps"]
     state = {"narrow_archs": bool(plan.shim.narrow), "object_cache": bool(plan.shim.objects)}
-    state["merge"] = False  # a lever of release 0.1.0, whose key scripts may read
+    state |= {"merge": False, "pch": False}  # levers of release 0.1.0, whose keys scripts may read
     return state | {name: getattr(plan.inputs.settings, name) for name in names}
 
 

@@ -27,7 +27,6 @@ from .._frontends.installer_cache import CacheView
 from .._frontends.isolation import Isolation
 from .._frontends.protocol import Action, Step
 from .._frontends.request import Activity
-from .._host.machine import is_local_disk
 from .._package.build_environment import hook_variables
 from .._package.hook_service import HookService, PackageBlocked
 from .._package.ordinary import Classifier
@@ -107,7 +106,6 @@ class Session:
             slots_are_stated=jobs.is_stated,
             admit_by_memory=settings.admission,
             may_use_threads=not survey.on_login_node,
-            may_precompile=settings.pch and is_local_disk(self.folder),
             show_progress=settings.progress,
             peaks_file=survey.call.storage.cache / "peaks-v1.json",
         )

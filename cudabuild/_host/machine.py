@@ -14,8 +14,6 @@ from .._core.files import read_start
 from .._core.process import Environ, run_and_capture, which
 from .._core.versions import Version, parse_version
 
-_NETWORK_OR_MEMORY = re.compile(r"nfs|lustre|gpfs|beegfs|ceph|cifs|smb|panfs|weka|fuse|tmpfs|dvs")
-
 
 class Limit(NamedTuple):
     amount: int
@@ -81,10 +79,3 @@ def _gpus(environ: Environ) -> tuple[tuple[Arch, ...], Version]:
     )
     archs = parse_archs(" ".join(capability for capability, _ in rows))
     return archs, parse_version(rows[0][1]) if rows else driver
-
-
-def is_local_disk(folder: Path) -> bool:
-    mounts = [line.split() for line in read_start(Path("/proc/mounts")).splitlines()]
-    above = [mount for mount in mounts if folder.is_relative_to(mount[1].replace("\\040", " "))]
-    nearest = max(reversed(above), key=lambda mount: len(mount[1]), default=None)
-    return nearest is not None and not _NETWORK_OR_MEMORY.search(nearest[2])

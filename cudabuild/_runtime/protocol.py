@@ -11,7 +11,6 @@ from .rewrite import light_json as json
 from .rewrite.changes import Change
 from .rewrite.inputs import SETTINGS_FORMAT, RewriteSettings
 from .rewrite.record import Record
-from .rewrite.unit import Unit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,7 +49,6 @@ class ShimSettings(RewriteSettings):
     session: str = ""  # the folder of the parent's socket; empty if there is no parent
     jobs: int = 1
     ninja_jobs: int = 0  # what ninja's -j may be raised to
-    scratch: str = ""  # the folder for precompiled headers; empty to make none
     repairs: str = ""  # the file of their rules, beside which they keep their work; empty for none
     repairs_host_code: bool = False  # also in files that use neither nvcc nor torch
     expected_repairs: Sequence[str] = ()  # by name, those that need no failure first
@@ -61,7 +59,6 @@ class ShimSettings(RewriteSettings):
     nvcc_steps: bool = False
     compile_commands: bool = False
     jit_recorder: Sequence[str] = ()  # the command that records a failed build with no parent
-    pch: Mapping[str, str] = _EMPTY  # by source, the precompiled header to put before it
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> ShimSettings:
@@ -145,24 +142,16 @@ class Verdict(Record):
 # Between ninja's shim and the parent.
 
 
-class NinjaEdge(Record):
-    command: str
-    output: str
-
-
 class NinjaBuild(Record):
     """One of torch's ninja builds is about to start. It is answered by a NinjaPlan."""
 
     view: str
     folder: str
-    edges: Sequence[NinjaEdge]
+    commands: Sequence[str]
     environ: dict[str, str]
-    process: str  # the identity of ninja's shim
-    niceness: int
 
 
 class NinjaPlan(Record):
-    headers: Mapping[str, str]  # for ShimSettings.pch
     jobs: int  # 0 to leave -j as it is
 
 
@@ -198,7 +187,6 @@ class Foreseen(Record):
 
     calls: Sequence[Call]
     process: str  # the identity of the build
-    niceness: int
 
 
 class ClaimObject(Record):
@@ -320,22 +308,7 @@ class WheelBuilt(HookMessage):
     config: dict[str, Any]
 
 
-# Between the parent and a task: a process that it starts in a ninja build's folder.
-
-
-class CompileTask(Record):
-    """Is answered by a TaskResult."""
-
-    view: str
-    unit: Unit
-    argv: list[str]
-    process: str  # the task ends with this one
-    niceness: int
-
-
-class TaskResult(Record):
-    status: int
-    diagnostics: str
+# Between the parent and a task: a process that it starts in a build's folder.
 
 
 class AheadTask(Record):
@@ -356,17 +329,6 @@ class AheadResult(Record):
     depfile: str
     stdout: str
     stderr: str = ""
-
-
-class LookupTask(Record):
-    """Is answered by a LookupResult."""
-
-    view: str
-    units: Sequence[Unit]
-
-
-class LookupResult(Record):
-    cached: Sequence[str]  # the outputs that the object cache has
 
 
 # Between the parent and a worker on another node.

@@ -79,7 +79,7 @@ def build(shell, caplog):
     shell.with_toolkit().activate("--arch", "90")
     session = shell.folder / "session"
     session.mkdir()
-    options = CompileOptions(1, 8 * GIB, False, True, True, False, False, session / "peaks.json")
+    options = CompileOptions(1, 8 * GIB, False, True, True, False, session / "peaks.json")
     console = Console(Masker({}), quiet=True)
     service = CompileService(session, options, console, lambda _: 0, lambda message: message)
     yield Build(shell, service, caplog)

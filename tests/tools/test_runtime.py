@@ -136,7 +136,7 @@ def test_ninjas_shim_never_takes_itself_for_ninja(active):
 @pytest.fixture
 def service(tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "cudabuild")
-    options = CompileOptions(1, 4 * GIB, False, True, True, False, False, tmp_path / "peaks.json")
+    options = CompileOptions(1, 4 * GIB, False, True, True, False, tmp_path / "peaks.json")
     console = Console(Masker({}), quiet=True)
     running = CompileService(tmp_path, options, console, lambda _: 0, lambda message: message)
     yield running

@@ -214,19 +214,6 @@ def test_learned_times_set_the_order_and_the_users_jobs_hold(shell):
     assert "900" not in times.read_text() and "m:value.cpp" in times.read_text()
 
 
-def test_files_without_ninja_get_the_precompiled_header(shell):
-    del shell.env["CXX"]
-    more = """
-sources = [f"f{number}.cpp" for number in range(7)]
-extensions = [extension(1, *sources, include_dirs=["torch/include"])]
-"""
-    tree = package(shell, more, **{f"f{n}": "#include <torch/extension.h>\n" for n in range(7)})
-    write(tree / "torch/include/torch/extension.h", "#pragma once\nstruct Tensor;\n")
-    said = build(shell, tree, "--jobs=2", "--no-trim-headers", "-vv").stderr
-    assert "precompiled torch/extension.h for 7 files" in said and "gets no precomp" not in said
-    assert values(tree) == [1]
-
-
 def test_a_build_that_is_stopped_leaves_nothing_behind(shell):
     tree = package(shell)
     shell.env["MEET"] = "4"  # which never happens

@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import os
 
-from ..protocol import NinjaBuild, NinjaEdge, NinjaPlan, ShimSettings
-from ..rewrite.inputs import SETTINGS_VARIABLE
+from ..protocol import NinjaBuild, NinjaPlan, ShimSettings
 from ..rewrite.programs import replace_process
 from . import just_in_time
 from .client import Parent
-from .process import EndWith, process_identity, run_and_capture
+from .process import EndWith, run_and_capture
 
 _TORCH_RULE = "\nrule compile\n"
 
@@ -27,22 +26,12 @@ def run(
     if not settings.session:
         return just_in_time.run(argv, environ, settings)
     with EndWith(settings.owner):
-        edges = _list_edges(argv[0], environ, parent)
-        build = NinjaBuild(
-            view=view,
-            folder=os.getcwd(),
-            edges=edges,
-            environ=environ,
-            process=process_identity(os.getpid()),
-            niceness=os.nice(0),
-        )
+        commands = _list_commands(argv[0], environ, parent)
+        build = NinjaBuild(view=view, folder=os.getcwd(), commands=commands, environ=environ)
         plan = parent.request(build)
-    if not isinstance(plan, NinjaPlan):
-        return replace_process(argv, environ)
-    if plan.jobs:
+    if isinstance(plan, NinjaPlan) and plan.jobs:
         argv = [*argv, "-j", str(plan.jobs)]
-    with_headers = settings.replace(pch=plan.headers).serialise()
-    return replace_process(argv, {**environ, SETTINGS_VARIABLE: with_headers})
+    return replace_process(argv, environ)
 
 
 def _is_torch_build(words: list[str]) -> bool:
@@ -69,11 +58,11 @@ def _mark_lock_as_live(parent: Parent) -> None:
         parent.report_fault(f"cannot mark the JIT lock in {os.getcwd()} as live: {error}")
 
 
-def _list_edges(ninja: str, environ: dict[str, str], parent: Parent) -> list[NinjaEdge]:
+def _list_commands(ninja: str, environ: dict[str, str], parent: Parent) -> list[str]:
     listing = run_and_capture([ninja, "-t", "compdb"], environ)
     try:
-        return [NinjaEdge.from_dict(entry) for entry in json.loads(os.fsdecode(listing.stdout))]
-    except (ValueError, TypeError) as error:
+        return [entry["command"] for entry in json.loads(os.fsdecode(listing.stdout))]
+    except (ValueError, KeyError, TypeError) as error:
         said = os.fsdecode(listing.stderr)
         parent.report_fault(f"cannot read `{ninja} -t compdb` in {os.getcwd()}: {error}; {said}")
         return []

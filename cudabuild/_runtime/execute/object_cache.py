@@ -64,9 +64,6 @@ class ObjectCache:
         self._places = {**roots.folders, _SHELL_FOLDER: shell_folder(environ)}
         self._is_temporary = is_temporary(roots, makes_wheel)
 
-    def has_object(self) -> bool:
-        return any(self._find())
-
     def fetch(self) -> tuple[Outcome, list[str]] | None:
         """Put the cached files in place, and return the outcome and the inputs. None is a miss."""
         unit = self._job.unit

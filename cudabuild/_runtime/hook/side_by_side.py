@@ -161,7 +161,7 @@ class _Lookout:
         self._has_foreseen = bool(calls)
         self._calls_to_come = sum(not call.is_link for call in calls[1:])
         process = process_identity(os.getpid())
-        self._request(protocol.Foreseen(calls=calls, process=process, niceness=os.nice(0)))
+        self._request(protocol.Foreseen(calls=calls, process=process))
 
     def _request(self, message: protocol.CallStarts | protocol.Foreseen | protocol.Fault) -> object:
         with self._lock:
