@@ -16,7 +16,13 @@ from harness import argument_parser, cudabuild, overlay_venv, save_result, timed
 from cudabuild._core.files import read_toml
 from cudabuild._host.elf import SharedLibrary
 
-LOAD = "import ctypes, os, sys, torch; ctypes.CDLL(sys.argv[1], os.RTLD_NOW)"
+LOAD = """import ctypes, os, sys, torch
+try:
+    ctypes.CDLL("libcuda.so.1")
+except OSError:  # no driver here, so the toolkit's stub stands in
+    ctypes.CDLL(sys.argv[2])
+ctypes.CDLL(sys.argv[1], os.RTLD_NOW)
+"""
 
 
 def check_out(row: dict[str, str], tree: Path, clones: Path | None) -> None:
@@ -57,8 +63,10 @@ def build(name: str, row: dict[str, str], options) -> dict[str, object]:
     said = log.read_text(errors="replace")
     libraries = {path.name: path for path in work.rglob("*.so")}.values()
     with_code = [path for path in libraries if {"sm_90", "sm_90a"} & SharedLibrary(path).gpu_code()]
+    planned = json.loads(subprocess.check_output(cudabuild("-q", "env", "--format=json"), env=env))
+    stub = Path(planned["env"]["CUDA_HOME"], "lib64/stubs/libcuda.so")
     loads = "stops" in row or all(
-        subprocess.call([python, "-c", LOAD, path]) == 0 for path in libraries
+        subprocess.call([python, "-c", LOAD, path, stub]) == 0 for path in libraries
     )
     if "stops" in row:
         is_right = result["status"] != 0 and row["stops"] in said

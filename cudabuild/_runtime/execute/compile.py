@@ -201,7 +201,7 @@ class Compiler:
             return run(argv, environ)
         from .trimming import run_trimmed
 
-        return run_trimmed(run, job, argv, environ, self._settings, self._parent)
+        return run_trimmed(run, job, argv, environ, self._settings, self._view.folder, self._parent)
 
     def _trims(self, job: Repeatable) -> bool:
         has_gcc = any(program.endswith("/cc1plus") for program in job.compiler.programs)

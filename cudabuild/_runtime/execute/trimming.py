@@ -26,6 +26,7 @@ def run_trimmed(
     argv: list[str],
     environ: dict[str, str],
     settings: ShimSettings,
+    view_folder: str,
     parent: Parent,
 ) -> Outcome:
     options = _wrapper_options(job, settings, environ)
@@ -43,6 +44,11 @@ def run_trimmed(
         parent.request(Rewritten(changes=changes, uses_nvcc=False, package=settings.package))
     if outcome.status in (0, KILLED) or said == {NOT_TORCHS}:
         return outcome
+    if settings.repairs:
+        from ..repair.compile import will_be_edited
+
+        if will_be_edited(job.unit, outcome, settings.repairs, view_folder):
+            return outcome  # and the edited text gets a compile of its own
     plain = run(argv, environ)
     if plain.status == 0:
         errors = (line for line in outcome.stderr.splitlines() if b"error" in line)

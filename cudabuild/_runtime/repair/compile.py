@@ -26,6 +26,20 @@ _MOST_ATTEMPTS = 6
 _COLOURS = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
+def will_be_edited(unit: Unit, failed: Outcome, rules_file: str, view_folder: str) -> bool:
+    """Does the failure call for a repair that is certain, and that has yet to change the text?"""
+    said = _plain_words(failed)
+    rules = [rule for rule in read_rules(rules_file) if rule.is_certain and rule.becomes]
+    called_for = [rule for rule in rules if re.search(rule.error, said)]
+    files = OwnFiles(unit.source, unit.include_dirs, view_folder)
+    is_a_copy = unit.source.startswith(os.path.dirname(rules_file) + "/")
+    return not is_a_copy and bool(files.repair(called_for)[0])
+
+
+def _plain_words(outcome: Outcome) -> str:
+    return _COLOURS.sub("", os.fsdecode(outcome.stdout + outcome.stderr))
+
+
 class Repairer:
     def __init__(
         self,
@@ -81,7 +95,7 @@ class Repairer:
 
     def _learn(self, outcome: Outcome, known: list[Lesson], is_stuck: bool) -> list[Lesson]:
         """`is_stuck`: what is known would only repeat the compile that failed."""
-        said = _COLOURS.sub("", os.fsdecode(outcome.stdout + outcome.stderr))
+        said = _plain_words(outcome)
         codes, names = list(self._files.codes.values()), {lesson.rule for lesson in known}
         fitting = [rule for rule in self._rules if rule.name not in names and applies(rule, codes)]
         called_for = [rule for rule in fitting if rule.error and re.search(rule.error, said)]
