@@ -31,7 +31,6 @@ if TYPE_CHECKING:
         "no-device-debug",
         "added-run-path",
         "removed-run-path",
-        "precompiled",
         "trimmed",
         "parallel-steps",
         "reused-step",
@@ -62,7 +61,6 @@ _WORDS: dict[Kind, str] = {
     "no-device-debug": "code with device LTO only gets line numbers: nvcc refuses -G for it",
     "added-run-path": "added the run path {subject}",
     "removed-run-path": "removed a view from a run path",
-    "precompiled": "precompiled {subject} for {files} files",
     "trimmed": "left out those of torch's declarations that a file cannot reach",
     "parallel-steps": "ran nvcc's steps side by side, on idle cores",
     "reused-step": "took the work of {subject} from the cache",
@@ -88,7 +86,6 @@ REPAIRS = (
 )
 ALTER_NO_FLAG = (
     "trimmed",
-    "precompiled",
     "parallel-steps",
     "reused-step",
     "side-by-side",
