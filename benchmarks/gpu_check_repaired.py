@@ -122,7 +122,7 @@ def main():
     options = parser.parse_args()
     if not options.only:  # a process for each, since their libraries have the same names
         commands = [[sys.executable, __file__, options.work, "--only", name] for name in CHECKS]
-        return int(any([subprocess.call(command) for command in commands]))
+        return int(sum(subprocess.call(command) != 0 for command in commands) > 0)
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     print(options.only, "on", torch.cuda.get_device_name(), "with torch", torch.__version__)

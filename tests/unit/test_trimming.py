@@ -60,6 +60,13 @@ def stays(header, code):
         ("struct G; template <class T> struct C<T, if_not<G>> { int MARK; };", "C<int>", "G"),
         ("using I = int; template <> struct C<I> { int MARK; };", "C<int>", "I"),
         ("template <class T> struct C; template <class T> C(T MARK) -> C<T>;", "C c(1);", ""),
+        ("inline namespace v1 {} namespace v1 { int f(int MARK); }", "f;", "g;"),
+        (
+            "namespace a { struct T; int f(T* MARK); }"
+            "struct U { int f(); int g() { using b::f; f(p); } };",
+            "a::T* p; U().g();",
+            "a::T* p; U u;",
+        ),
         ("namespace at { enum E { MARK }; }", "at::x", "x"),
         ("constexpr Symbol name(MARK);", "name", "other"),
         ('inline const char* f() { return R"x(}" )x" "MARK;}" + \'}\' + 1\'0; }', "f()", ""),
@@ -83,6 +90,7 @@ def test_a_declaration_stays_only_for_code_that_can_reach_it(header, reaching, o
         "namespace at { struct R { static inline int entry = add(MARK); }; }",
         "namespace at { int exported() { return MARK; } }",
         "namespace at { int exported = MARK; }",
+        "namespace at { constexpr int first{1}, second = MARK; }",
         "namespace at { __attribute__((constructor)) static void start() { MARK; } }",
         "namespace at { [[gnu::used]] inline void start() { MARK; } }",
         "namespace at { template struct C<MARK>; }",
@@ -101,11 +109,12 @@ def test_what_acts_unnamed_or_is_not_understood_stays(header):
         "template <class T> struct R { static inline int entry = add<T>(); };",
         "template <class T> inline int entry = add<T>();",
         "template <class T> int R<T>::entry = add<T>();",
+        "inline void f() { kernel<int><<<1, 1>>>(); }",
         "inline int f() { return 1;",
         "}",
     ],
 )
-def test_a_text_with_a_registration_by_use_or_with_odd_braces_is_refused(header):
+def test_a_text_with_a_registration_by_use_a_launch_or_odd_braces_is_refused(header):
     with pytest.raises(CannotTrim):
         trim(preprocessed(header, ""), FOLDER)
 

@@ -49,6 +49,7 @@ class Splitter:
         self.found: list[Declaration] = []  # at namespace scope
         self.code = code
         self._members: dict[Declaration, list[Declaration]] = {}
+        self._inline: set[tuple[str, ...]] = set()
         self._open: list[tuple[str, ...]] = []
 
     @property
@@ -111,9 +112,13 @@ class Splitter:
     def _opens_namespace(self, declaration: Declaration) -> bool:
         match = _NAMESPACE.fullmatch(declaration.head)
         if match:
-            parts = [] if match[1] else [part.split() for part in (match[2] or "").split("::")]
-            names = [words[0] for words in parts if len(words) == 1]  # not `inline v1`
-            self._open.append((*declaration.namespaces, *names))
+            path = declaration.namespaces
+            for words in map(str.split, f"{match[1] or ''}{match[2] or ''}".split("::")):
+                if words[:1] == ["inline"]:  # and stays so where it is opened again
+                    self._inline.add((*path, words[-1]))
+                elif words and (*path, words[0]) not in self._inline:
+                    path = (*path, words[0])
+            self._open.append(path)
         return bool(match)
 
     def _read_braces(self, declaration: Declaration, position: int, end: int) -> int:

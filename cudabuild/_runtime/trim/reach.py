@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from .declarations import Declaration, Splitter, without_brackets
+from .functions import method_name
 from .namespaces import Namespaces, is_namespace_statement, words_after_namespace
-from .shapes import Shape, Shapes, method_name
+from .shapes import Shape, Shapes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from .namespaces import Path, Scope
 
 _CHAIN = re.compile(
-    r"(?:(?<!\.)\.|(?<=[\w\]])(?<!const)(?<!noexcept)(?<!mutable)->|::\s*)?[A-Za-z_]\w*(?:\s*::\s*(?:template\s+)?\w+)*(?:\s*(?:<|\((?!\))))?"
+    r"(?:(?<!\.)\.|(?<=[\w\]])(?<!const)(?<!noexcept)(?<!mutable)->|::\s*)?"
+    r"[A-Za-z_]\w*(?:\s*::\s*(?:template\s+)?\w+)*"
+    r"(?:\s*(?:<|\((?!\))))?"
 )
 _WORD = re.compile(r"\w+")
 # The language looks these up by itself: for ranges, structured bindings and coroutines.
@@ -114,23 +117,25 @@ class Reach:
             parts.append(self._code[position : member.start])
             position = member.end
         text = " ".join([*parts, self._code[position : declaration.end]])
-        if declaration.owner:
-            scope = self._scopes[declaration.owner]
-        else:
-            scope = self._namespaces.inside(declaration.namespaces)
-            if shape is None or shape.is_qualified:
-                qualifiers = re.findall(r"(\w+)\s*::", without_brackets(declaration.head))
-                scope = self._namespaces.widen(scope, qualifiers)
-        own = words_after_namespace(text)
+        scope, own = self._scope_of(declaration, shape), words_after_namespace(text)
         if own:
             scope = self._namespaces.widen(scope, own)
         self._scopes[declaration] = scope
         if members:
             self._methods[declaration] = set(map(method_name, members))
-        hidden = self._methods[declaration.owner] if declaration.owner else ()
-        self._spell(text, scope, own, hidden)
+        owner = None if "using " in text else declaration.owner  # `using a::f;` undoes the hiding
+        self._spell(text, scope, own, self._methods[owner] if owner else ())
         for member in members:
             self._offer(member)
+
+    def _scope_of(self, declaration: Declaration, shape: Shape | None) -> Scope:
+        if declaration.owner:
+            return self._scopes[declaration.owner]
+        scope = self._namespaces.inside(declaration.namespaces)
+        if shape and not shape.is_qualified:
+            return scope
+        qualifiers = re.findall(r"(\w+)\s*::", without_brackets(declaration.head))
+        return self._namespaces.widen(scope, qualifiers)
 
     def _spell(
         self,

@@ -40,7 +40,9 @@ def find_regions(text: str, torch_folder: str) -> list[tuple[str, int, int]]:
             is_torch = (os.path.realpath(folder) + "/").startswith(below)
             is_standard = re.search(r"/include/([\w-]+/)?c\+\+/\d", folder)
             origins[folder] = TORCH if is_torch else STANDARD_LIBRARY if is_standard else OTHER
-        if origins[folder] != starts[-1][0]:
-            starts.append((origins[folder], marker.start()))
+        # What these launch must be compiled for the GPU, even if only the host's text names it.
+        origin = OTHER if marker[1].endswith(".cuh") else origins[folder]
+        if origin != starts[-1][0]:
+            starts.append((origin, marker.start()))
     ends = [start for _, start in starts[1:]] + [len(text)]
     return [(origin, start, end) for (origin, start), end in zip(starts, ends)]

@@ -16,6 +16,7 @@ _ATTACHED_PRAGMA = re.compile(
 _PRAGMA_BEFORE_FUNCTION = re.compile(
     r"#pragma (?:nv_exec_check_disable|hd_warning_disable|omp declare)[^\n]*"
 )
+_LAUNCH = re.compile(r"<<<(?<!operator<<<)")
 _NOT_SPACE = re.compile(r"\S|$")
 
 
@@ -29,6 +30,8 @@ def trim(text: str, torch_folder: str) -> str:
     splitter, outside = Splitter(code), []
     for origin, start, end in regions:
         if origin == TORCH:
+            if _LAUNCH.search(code, start, end):
+                raise CannotTrim("one of torch's plain headers launches a kernel")
             splitter.read(start, end)
         elif code[start:end].strip():
             if splitter.is_in_namespace:
