@@ -86,11 +86,11 @@ class Fixes(NamedTuple):
         """
         config = self.config
         is_stated = "fetch_toolkit" in config.origins and config.settings.fetch_toolkit
-        if is_stated or {"no-toolkit", "all"} & set(config.settings.ignore):
+        if is_stated or "no-toolkit" in config.settings.ignore:
             return None
         load = self.load_component("cuda", lambda v: v[:1] == torch_cuda[:1], torch_cuda)
-        note = "or add --fetch-toolkit, to have NVIDIA's compiler wheels fetched instead"
-        return load.with_note(note) if load and "fetch_toolkit" not in config.locks else load
+        note = "without it, a build fetches NVIDIA's compiler wheels into your state_dir"
+        return load.with_note(note) if load and config.settings.fetch_toolkit else load
 
     def get_cuda_from(self, least: Version, torch_cuda: Version) -> Fix:
         """Get a toolkit no older than `least`: torch's own version, if that is new enough."""

@@ -51,9 +51,11 @@ def check_toolkit(
 
 
 def check_module_before_wheels(torch_cuda: Version, fixes: Fixes) -> Iterator[Finding]:
+    """Where wheels may be fetched it is only a warning: unattended scripts rely on them."""
     if load := fixes.module_before_wheels(torch_cuda):
         message = f"no CUDA toolkit is loaded, and this site has one for CUDA {torch_cuda[0]}"
-        yield Finding("no-toolkit", ERROR, message, load)
+        severity: Severity = WARNING if fixes.config.settings.fetch_toolkit else ERROR
+        yield Finding("no-toolkit", severity, message, load)
 
 
 def check_components(

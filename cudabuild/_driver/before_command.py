@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._checks.libraries import check_module_before_wheels
 from .._checks.torch import check_torch_to_come
-from .._core.finding import WARNING, apply_ignores, errors
+from .._core.finding import apply_ignores, errors
 from .._frontends.protocol import Action
 from .._package.subjects import Subjects
 from .._toolchain.cuda import fetch
@@ -63,10 +63,13 @@ def fetch_toolkit(build: Build) -> Outcome:
     folder = fetch.fetched_toolkit_folder(torch, build.call.storage.state)
     if not (steps and torch and folder):
         return Done()
+    from .._frontends.native import NativeCommand
+
     build.done.add(Action.TOOLKIT)
-    # Any other command has been stopped by this finding; a script may load the module itself.
-    if found := list(check_module_before_wheels(torch.cuda, build.survey.fixes)):
-        build.call.console.report(finding._replace(severity=WARNING) for finding in found)
+    found = list(check_module_before_wheels(torch.cuda, build.survey.fixes))
+    build.call.console.report(found)
+    frontend = build.call.frontend
+    if found and isinstance(frontend, NativeCommand) and frontend.loads_a_cuda_module:
         return Done()
     build.call.console.say(steps[0].text)
     installer, environ = build.survey.installer, build.call.environ

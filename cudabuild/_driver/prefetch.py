@@ -12,7 +12,6 @@ from .._checks.libraries import check_module_before_wheels
 from .._checks.torch import cuda_of_torch
 from .._core import supervise
 from .._core.errors import UserError
-from .._core.fix_text import render
 from .._core.requirements import requirement_name
 from .._core.versions import parse_version
 from .._frontends.dispatch import parse_command
@@ -85,8 +84,9 @@ def _fetch(session: Session, folder: Path) -> Fetched:
         if prefetcher.downloads_by_installing:
             _install_build_requirements(package, session)
         else:
-            constraints = session.hook.request.build_constraints
-            prefetcher.download_for_build(_build_requirements(package), constraints)
+            _download_build_requirements(
+                package, prefetcher, session.hook.request.build_constraints
+            )
     compiles = any("cuda" in package.subject.needs for package in packages)
     _fetch_toolkit(survey, report, prefetcher, compiles)
     for recipe in filter(None, (package.subject.recipe for package in packages)):
@@ -120,9 +120,16 @@ def _install_build_requirements(package: Package, session: Session) -> None:
         environment.complete(kind, {})
 
 
-def _build_requirements(package: Package) -> list[str]:
-    wanted = [*(package.requirements or package.spec.requirements), "wheel"]
-    return [text for text in wanted if not requirement_name(text).startswith("torch")]
+def _download_build_requirements(
+    package: Package, prefetcher: Prefetcher, constraints: Sequence[str]
+) -> None:
+    named = package.requirements or package.spec.requirements
+    wanted = [text for text in named if not requirement_name(text).startswith("torch")]
+    try:
+        prefetcher.download_for_build([*wanted, "wheel"], constraints)
+    except UserError:  # only an old setuptools asks for wheel, so an index need not have it
+        if wanted:
+            prefetcher.download_for_build(wanted, constraints)
 
 
 def _fetch_toolkit(
@@ -134,12 +141,9 @@ def _fetch_toolkit(
     needs_toolkit = survey.toolchain.cuda is None and survey.call.settings.fetch_toolkit
     if not needs_toolkit or cuda < FIRST_WITH_NVCC:
         return
-    found = next(check_module_before_wheels(cuda, survey.fixes), None)
-    if found is None:
-        prefetcher.download([toolkit_requirement(cuda)])
-    elif compiles and not is_fetched(cuda, survey.call.storage.state):
-        # The job would stop for this, after its wait in the queue.
-        raise UserError(found.message, str(render(found.fix, survey.call.console.invocation)), 1)
+    if compiles and not is_fetched(cuda, survey.call.storage.state):
+        survey.call.console.report(check_module_before_wheels(cuda, survey.fixes))
+    prefetcher.download([toolkit_requirement(cuda)])
 
 
 def _fetch_newer_libraries(

@@ -33,6 +33,7 @@ _PREPARING_WORDS = (
     r"(?im)(?<![\w.-])(pip[\d.]*|uv|setup\.py|-m +build|activate|pixi"
     r"|(module|ml|spack) +(load|add|swap))(?![\w-])|^\s*(source|\.) +[^\s=:]"
 )
+_LOADS_CUDA = r"(?i)(?<![\w.-])(module|ml) +(load|add|swap) [^;&|\n]*cuda"
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _FOLDER_OPTIONS = Grammar(with_value="--directory/-C/-S", switches="")
 _TURNS_GPU_OFF = r"--((disable|without)-(gpus?|cuda)|(enable|with)-(gpus?|cuda)=no(ne)?)(?!\S)"
@@ -81,12 +82,20 @@ class NativeCommand(Frontend):
     @property
     def prepares_its_own_build(self) -> bool:
         """Whether it runs an installer or loads modules, so that a check now would be too early."""
+        return re.search(_PREPARING_WORDS, self._commands_in_file()) is not None
+
+    @property
+    def loads_a_cuda_module(self) -> bool:
+        return re.search(_LOADS_CUDA, self._commands_in_file()) is not None
+
+    def _commands_in_file(self) -> str:
+        """Give the script or the makefile, without its comments."""
         text, folder = "", self.request.source_folder
         if self.request.tool is NativeTool.SHELL_SCRIPT:
             text = _script_text(self._program, self._words)
         elif self.request.tool is NativeTool.MAKE and folder:
             text = "\n".join(read_start(folder / name, 1 << 16) for name in _MAKEFILES)
-        return re.search(_PREPARING_WORDS, re.sub(r"(?m)^\s*#.*", "", text)) is not None
+        return re.sub(r"(?m)^\s*#.*", "", text)
 
     def _source_folder(self, tool: NativeTool, cwd: Path) -> Path:
         if tool is NativeTool.CONFIGURE:

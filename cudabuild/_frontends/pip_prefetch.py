@@ -79,7 +79,7 @@ class PipPrefetcher(Prefetcher):
         if status:
             said = output.strip().rpartition("\n")[2]
             cause = f"cannot fetch {' '.join(requirements)}: {said}"
-            raise UserError(cause, "submit from a node with a network", 1)
+            raise UserError(cause, "submit from a node that reaches an index which has it", 1)
 
     def offline_argv(self) -> list[str]:
         """Give the command, without the addresses that the job cannot reach."""

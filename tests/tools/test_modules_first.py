@@ -2,12 +2,14 @@
 
 import json
 import random
+import zipfile
 
 import pytest
 
 from cudabuild._host import module_catalog
 
 from support import hierarchy, stand_ins, tools
+from support.libraries import make_wheel
 from support.shell import UV, printed_fix
 from support.tools import cudnn, toolkit, write
 
@@ -28,16 +30,38 @@ def test_a_fitting_module_is_named_or_loaded_before_wheels_are_fetched(site):
     assert "for this build: module load cuda/13.0\n" in said and "13.0.9" not in said
     (site.modulepath / "cuda/13.0.9").unlink()
 
-    said = site.refusal("nvcc", "-c", "a.cu", status=1)
-    assert printed_fix(said, "no-toolkit") == "module load cuda/13.0" and "--fetch-toolkit" in said
-    # A makefile that may load the module itself is only warned.
+    said = site.refusal("--no-fetch-toolkit", "nvcc", "-c", "a.cu", status=1)
+    assert printed_fix(said, "no-toolkit") == "module load cuda/13.0" and "wheels" not in said
+    # A makefile that loads the module itself needs no wheels.
     write(site.folder / "Makefile", "all:\n\ttrue module load cuda; true nvcc a.cu\n")
     said = site.cudabuild("make").stderr
     assert "warning [no-toolkit]" in said
     assert not list(site.folder.glob("home/.local/share/cudabuild/toolkits/*"))
-    plan = site.json("run", "--dry-run", "--fetch-toolkit", "nvcc", "-c", "a.cu", status=0)
-    assert "compiler wheels" in plan["steps"][0]["text"]
+    assert not site.findings("--fetch-toolkit")
     assert site.mend("no-toolkit", "doctor") == "module load cuda/13.0"
+
+
+@pytest.mark.parametrize("command", [["nvcc", "-E", "a.cu"], ["make"]])
+def test_an_unattended_build_names_the_module_and_goes_on_with_the_wheels(shell, command):
+    """As in release 0.1.0, whose scripts must keep working."""
+    shell.use_modules("lmod")
+    with_torch(shell)
+    shell.modulefile("cuda/13.0", f"setenv CUDA_HOME {tools.CUDA}")
+    write(shell.folder / "a.cu")
+    write(shell.folder / "Makefile", "all:\n\ttrue pip list; nvcc -E a.cu\n")
+    # test_install.py fetches the real wheels, which take ten seconds to unpack.
+    root = toolkit(shell.folder / "nvidia/cu13", lib="lib", nvcc="")
+    write(root / "bin/nvcc", f'#!/bin/sh\nexec {tools.NVCC} "$@"\n', executable=True)
+    wheel = make_wheel(shell.folder / "index", "cuda-toolkit", "13.0.0", {})
+    with zipfile.ZipFile(wheel, "a") as archive:
+        for path in root.rglob("*"):
+            archive.write(path, path.relative_to(shell.folder))
+    shell.env |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheel.parent)}
+    assert shell.findings(status=0)["no-toolkit"]["severity"] == "warning"
+    said = shell.cudabuild(*command).stderr
+    assert said.count("fix: module load cuda/13.0") == 1
+    assert said.index("warning [no-toolkit]") < said.index("get NVIDIA's CUDA 13.0 compiler wheels")
+    assert "/toolkits/" in shell.record()["components"]["cuda"]["root"]
 
 
 def test_the_module_is_named_before_torch_is_downloaded(shell):
@@ -47,7 +71,7 @@ def test_the_module_is_named_before_torch_is_downloaded(shell):
     index = stand_ins.torch_wheel(shell.folder / "index", "13.0").parent
     source = tools.copy("packages/quick", shell.folder)
     install = [UV, "pip", "install", "--no-index", "-f", index, "torch", source]
-    said = shell.refusal(*install, status=1)
+    said = shell.refusal("--no-fetch-toolkit", *install, status=1)
     assert printed_fix(said, "no-toolkit") == "module load cuda/13.0"
     assert "this site has one" in said and not (shell.site / "torch").exists()
 
