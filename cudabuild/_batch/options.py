@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from .._core.config import Config
 from .._core.errors import UserError
 from .._core.process import Environ
 from .._core.settings import Settings
@@ -20,6 +21,12 @@ _VARIABLES = {
     "output": ("OUTPUT", "ERROR"),
     "export": ("EXPORT", "GET_USER_ENV"),
     "no-requeue": ("REQUEUE",),
+}
+_OPTIONS_OF_SETTINGS = {
+    "build_partition": ("partition", "p"),
+    "account": ("account", "A"),
+    "time": ("time", "t"),
+    "nodes": ("nodes", "N"),
 }
 _NEVER_WANTED = ("SBATCH_ARRAY_INX", "SBATCH_WAIT")  # it is one job, whose number we need at once
 # Inside a job, all other SLURM_ variables describe that job.
@@ -43,6 +50,15 @@ def users_value(settings: Settings, name: str, letter: str = "") -> str:
         if match := re.match(spellings, word):
             value = word[match.end() :] or following
     return value
+
+
+def refuse_options_against_locks(config: Config) -> None:
+    for setting, (name, letter) in _OPTIONS_OF_SETTINGS.items():
+        lock, value = config.locks.get(setting), str(getattr(config.settings, setting))
+        if lock and value and users_value(config.settings, name, letter) not in ("", value):
+            origin = config.origins["sbatch_option"]
+            cause = f"{origin}: the site has locked {setting} at {value} ({lock.name})"
+            raise UserError(cause, f"leave sbatch's --{name} out")
 
 
 def build_partition(settings: Settings, environ: Environ) -> str:

@@ -37,6 +37,8 @@ def setting_lines(values: Mapping[str, object], config: Config) -> Iterator[str]
     for name, value in values.items():
         table = value if isinstance(value, dict) else {}
         entries = {f"{name}.{entry}": item for entry, item in table.items()}
+        locked = (key for key in config.locks if key.startswith(f"{name}."))
+        entries |= {key: "" for key in locked if key not in entries}
         for key, item in (entries or {name: value}).items():
             origin = config.origins.get(key, DEFAULT)
             state = ", locked" if lock_on(key, config.locks) else ""

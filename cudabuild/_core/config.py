@@ -41,6 +41,7 @@ class Config(NamedTuple):
     data_dirs: tuple[Path, ...]
     warnings: tuple[str, ...]
     locks: Locks = MappingProxyType({})
+    path_variables: frozenset[str] = frozenset()  # those that paths name, as in $SCRATCH/cache
 
 
 def home(environ: Environ) -> Path:
@@ -58,6 +59,7 @@ def load_config(
     named = environ.get(_PREFIX + "SITE_CONFIG")
     # The last is where a container's Python finds it: see portable.py.
     places = (Path("/etc"), Path(sys.prefix, "etc"), (PACKAGE_FOLDER.parent / "etc").resolve())
+    layers.warnings += _out_of_reach(*places)
     for path in _in_existing_folders(*places):
         if named:  # else any user could lift the locks with that variable
             layers.add_only_locks(path)
@@ -77,7 +79,14 @@ def load_config(
     settings = Settings(**layers.values)
     data_dirs = (*layers.folders, *map(Path, settings.data_dir))
     warnings = (*layers.warnings, *locks.rivals_passed_over(layers.locks, environ))
-    return Config(settings, layers.origins, data_dirs, warnings, layers.locks)
+    return Config(
+        settings,
+        layers.origins,
+        data_dirs,
+        warnings,
+        layers.locks,
+        frozenset(layers.path_variables),
+    )
 
 
 class _Layers:
@@ -89,6 +98,7 @@ class _Layers:
         self.locks: dict[str, Origin] = {}
         self.folders: list[Path] = []
         self.warnings: list[str] = []
+        self.path_variables: set[str] = set()
         self._mistakes = mistakes
 
     @contextlib.contextmanager
@@ -123,6 +133,7 @@ class _Layers:
             if locks.lock_on(key, whole.locks) and bool(dot) == isinstance(value, dict):
                 self._set(name, {entry: value[entry]} if dot else value, origin)
         self.locks = {**whole.locks, **self.locks}
+        self.path_variables |= whole.path_variables
 
     def _add_table(self, table: Table, layer: Source, path: Path) -> None:
         for key in sorted(table, key=lambda key: key == locks.KEY):  # a file locks its own values
@@ -158,6 +169,8 @@ class _Layers:
                 fix = f"{name} is: {FIELDS[name]['help']}"
                 raise UserError(f"{origin.name}: bad value for {name}: {error}", fix) from None
             self._set(name, converted, origin)
+            if FIELDS[name]["kind"] in ("path", "paths", "roots"):
+                self.path_variables.update(re.findall(r"\$\{?(\w+)", str(value)))
 
     def _set(self, name: str, value: object, origin: Origin) -> None:
         present = self.values.get(name, getattr(Settings(), name))
@@ -175,7 +188,7 @@ class _Layers:
 
     def _is_free(self, key: str, present: object, wanted: object, origin: Origin) -> bool:
         lock = locks.lock_on(key, self.locks)
-        if lock and wanted != present:
+        if lock and not locks.mean_the_same(key, wanted, present):
             self.warnings.append(locks.refuse_change(key, present, lock, origin))
         return lock is None
 
@@ -183,6 +196,15 @@ class _Layers:
 def _in_existing_folders(*parents: Path) -> list[Path]:
     paths = [parent / "cudabuild" / "config.toml" for parent in parents]
     return [path for path in paths if os.path.isdir(path.parent)]
+
+
+def _out_of_reach(*parents: Path) -> list[str]:
+    """A site's folder may be a link to a disk that this node lacks, or be closed to its users."""
+    return [
+        f"the site's settings are not used: {folder} cannot be opened"
+        for folder in dict.fromkeys(parent / "cudabuild" for parent in parents)
+        if os.path.lexists(folder) and not os.path.exists(f"{folder}/.")
+    ]
 
 
 def _project_file(cwd: Path, warnings: list[str]) -> Path | None:

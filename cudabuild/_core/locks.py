@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
+from .archs import parse_archs
 from .errors import UserError
 from .files import suggest
 from .origin import Origin, Source
 from .process import Environ
 from .settings import FIELDS
+from .versions import parse_size
 
 KEY = "locked"
 Locks = Mapping[str, Origin]  # by key, or by `root.NAME`: where it was locked
@@ -40,6 +42,15 @@ def read_locks(value: object, origin: Origin) -> dict[str, Origin]:
 def lock_on(key: str, locks: Locks) -> Origin | None:
     """A table's lock holds for each of its entries."""
     return locks.get(key) or locks.get(key.partition(".")[0])
+
+
+def mean_the_same(key: str, one: object, other: object) -> bool:
+    """`9.0,8.0` is no change from `80,90`, nor is 1024M from 1G."""
+    kind = FIELDS[key.partition(".")[0]]["kind"]
+    if one and other and kind in ("archs", "size"):
+        parse = parse_archs if kind == "archs" else parse_size
+        return parse(str(one)) == parse(str(other))
+    return one == other
 
 
 def refuse_change(key: str, value: object, lock: Origin, origin: Origin) -> str:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import time
 from pathlib import Path
 
 from .._batch import submit as batch
-from .._batch.options import clashing_variables
+from .._batch.options import clashing_variables, refuse_options_against_locks
 from .._batch.script import BatchJob, Workload, choose_resources, job_options, write_script
 from .._batch.waiting import wait_for_job
+from .._core.errors import UserError
+from .._core.origin import DEFAULT
 from .._host.modules import loaded_names
 from .plan import Plan
 from .prefetch import Fetched, prefetch
+from .survey import Call
 
 _LOG = "job.log"
 
@@ -34,19 +38,34 @@ def submit(plan: Plan, waits: bool) -> int:
     call = plan.survey.call
     batch.require_sbatch(call.environ)
     resources = _resources(plan)  # first: it may be refused
-    base = Path(call.settings.shared_tmp or call.storage.cache / "jobs")
-    folder = base / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
-    folder.mkdir(parents=True, mode=0o700)
+    folder = _make_job_folder(call)
     try:
         job = _fetch_and_submit(plan, resources, folder)
     except BaseException:
         shutil.rmtree(folder / "fetched", ignore_errors=True)  # no job will
+        with contextlib.suppress(OSError):  # a script that sbatch has refused stays, to be read
+            folder.rmdir()
         raise
     call.console.say(f"submitted job {job.number}; its log is {folder / _LOG}")
     if waits:
-        return wait_for_job(job, folder / _LOG, call.environ, call.console)
+        status = wait_for_job(job, folder / _LOG, call.environ, call.console)
+        shutil.rmtree(folder / "fetched", ignore_errors=True)  # if it was cancelled while pending
+        return status
     print(job.number)
     return 0
+
+
+def _make_job_folder(call: Call) -> Path:
+    base = Path(call.settings.shared_tmp or call.storage.cache / "jobs")
+    folder = base / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    try:
+        folder.mkdir(parents=True, mode=0o700)
+    except OSError as error:
+        origin = call.config.origins.get("shared_tmp", DEFAULT)
+        cause = f"cannot make the job's folder in {base} (shared_tmp, {origin}): {error.strerror}"
+        fix = "name a folder that you can write and all nodes see, with --shared-tmp"
+        raise UserError(cause, fix, 1) from None
+    return folder
 
 
 def _fetch_and_submit(plan: Plan, resources: dict[str, str], folder: Path) -> batch.Submitted:
@@ -66,6 +85,7 @@ def _fetch_and_submit(plan: Plan, resources: dict[str, str], folder: Path) -> ba
 
 def _resources(plan: Plan) -> dict[str, str]:
     survey, call = plan.survey, plan.survey.call
+    refuse_options_against_locks(call.config)
     work = Workload(
         cpu_minutes=sum(recipe.cpu_minutes for recipe in survey.subjects.recipes),
         architectures=len(survey.toolchain.architectures.archs),

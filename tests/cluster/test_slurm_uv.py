@@ -7,7 +7,7 @@ import pytest
 
 from support import tools
 from support.libraries import make_wheel
-from support.shell import UV, gpu_code
+from support.shell import CUDABUILD, UV, gpu_code
 from support.slurm import running_cluster, web_server
 from support.tools import write
 
@@ -115,6 +115,19 @@ def test_uv_sync_and_add_work_offline_and_only_the_job_changes_the_project(login
     code = "import plain, source, mine; print(source.node[0], mine.node[0])"
     assert login.run(project / ".venv/bin/python", "-c", code, cwd="/").stdout == "n n\n"
     assert f'"{web}/simple"' in (project / "uv.lock").read_text()
+
+
+def test_pip_needs_no_wheel_package_and_a_job_that_never_ran_leaves_nothing(login):
+    jobs = login.folder / "jobs"
+    submit = ["submit", f"--shared-tmp={jobs}", "--wait", "--sbatch-option=--hold"]
+    with web_server(login.folder) as web:
+        waiting = login.start(CUDABUILD, *submit, "pip", "install", f"-i{web}/simple", "source")
+        job = next(line for line in waiting.stdout if "is pending" in line).split()[2]
+    assert list(jobs.glob("*/fetched/wheelhouse/early-*"))
+    login.run("scancel", job)
+    assert waiting.wait() == 1 and not list(jobs.glob("*/fetched"))
+    said = login.refusal("submit", "--shared-tmp=/proc/jobs", "true", status=1)
+    assert "/proc/jobs (shared_tmp, --shared-tmp)" in said
 
 
 class StoresNothing(http.server.SimpleHTTPRequestHandler):

@@ -4,11 +4,14 @@ import sys
 
 import pytest
 
+from cudabuild._batch.options import refuse_options_against_locks
+from cudabuild._cli.config import setting_lines
 from cudabuild._compile.jobs import choose_jobs
 from cudabuild._core.config import load_config
 from cudabuild._core.errors import UserError
 from cudabuild._core.fix import Fix
 from cudabuild._core.fix_text import Invocation, render
+from cudabuild._core.group_cache import with_group_limit
 from cudabuild._host.machine import Limit, Machine
 
 from support import tools
@@ -56,6 +59,44 @@ def test_the_same_value_and_other_entries_are_free(load):
     config = load({"login_jobs": "2", "shared_cache": ["/sw/cache"], "root": ["nccl=/mine"]})
     assert config.settings.shared_cache == ("/sw/cache",) and not config.warnings
     assert config.settings.root == {"cudnn": "/sw/cudnn", "nccl": "/mine"}
+
+
+def test_another_spelling_of_the_locked_value_is_free(load, tmp_path):
+    text = "arch = [80, 90]\ncache_size = '1G'\nlocked = ['arch', 'cache_size']"
+    write(tmp_path / "etc/cudabuild/config.toml", text)
+    assert not load({"arch": "9.0,sm_80", "cache_size": "1024M"}).warnings
+    with pytest.raises(UserError, match="locked arch"):
+        load({"arch": "8.0,9.0+PTX"})
+
+
+def test_a_lock_outranks_the_limit_of_a_groups_cache(load, tmp_path):
+    write(tmp_path / "group.toml", "cache_size = '50G'")
+    assert with_group_limit(load(), tmp_path).settings.cache_size == "50G"
+    write(tmp_path / "etc/cudabuild/config.toml", "cache_size = '1G'\nlocked = 'cache_size'")
+    assert with_group_limit(load(), tmp_path).settings.cache_size == "1G"
+
+
+@pytest.mark.parametrize("option", ["--partition=gpu", "-p gpu", "-t20", "--nodes=2", "-A mine"])
+def test_a_lock_holds_against_sbatchs_own_option(load, tmp_path, option):
+    text = "build_partition = 'cpu'\ntime = 10\naccount = 'site'\n"
+    text += "locked = 'build_partition time nodes account'"
+    write(tmp_path / "etc/cudabuild/config.toml", text)
+    refuse_options_against_locks(load({"sbatch_option": ["--partition=cpu", "--qos=short"]}))
+    with pytest.raises(UserError, match="--sbatch-option: the site has locked"):
+        refuse_options_against_locks(load({"sbatch_option": [option]}))
+
+
+def test_a_locked_entry_with_no_value_is_shown(load, tmp_path):
+    write(tmp_path / "etc/cudabuild/config.toml", "locked = 'root.cuda'")
+    (line,) = setting_lines({"root": {}}, load())
+    assert line.startswith('root.cuda = ""') and line.endswith("locked")
+
+
+def test_site_settings_that_this_node_cannot_reach_are_named(load, tmp_path):
+    (tmp_path / "etc/cudabuild").rename(tmp_path / "elsewhere")
+    (tmp_path / "etc/cudabuild").symlink_to(tmp_path / "not-mounted")
+    (warning,) = load().warnings
+    assert f"{tmp_path}/etc/cudabuild cannot be opened" in warning
 
 
 def test_naming_another_site_file_lifts_no_lock(load, tmp_path):
