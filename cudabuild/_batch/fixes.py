@@ -9,9 +9,19 @@ from .._core.process import Environ
 from .._core.settings import Settings
 from .._core.versions import GIB, format_size
 from .cluster import Cluster
+from .options import users_value
 from .script import Workload, choose_resources
 
 ON_A_GPU = ("srun", "--gpus=1")
+# Those of `sbatch_option` that decide whether and where a job runs. srun refuses some others.
+_ALSO_OF_SRUN = {
+    "account": "A",
+    "constraint": "C",
+    "gpus": "G",
+    "qos": "q",
+    "time": "t",
+    **dict.fromkeys(("reservation", "gres", "mem", "mem-per-cpu", "mem-per-gpu", "comment"), ""),
+}
 
 
 def with_memory(amount: int, cluster: Cluster | None, settings: Settings, builds: bool) -> Fix:
@@ -50,6 +60,11 @@ def job_for_a_build(cluster: Cluster, settings: Settings, environ: Environ) -> l
     work = Workload(cpu_minutes=0, architectures=2, memory_each=3 * GIB, stated_cores=settings.jobs)
     resources = choose_resources(work, cluster, replace(settings, nodes=1), environ)
     options = [f"--{name}={value}" for name, value in resources.items() if value]
+    options += [
+        f"--{name}={value}"
+        for name, letter in _ALSO_OF_SRUN.items()
+        if (value := users_value(settings, name, letter))
+    ]
     return new_job(cluster, "", "", *options)
 
 

@@ -103,7 +103,7 @@ def _hosts_toolkit(call: Call) -> list[Path]:
 def _users_places(call: Call) -> list[Path]:
     """Give all that the settings and the command name."""
     settings, origins = call.settings, call.config.origins
-    named: list[Path | str] = [call.cwd, call.storage.cache, call.storage.state]
+    named: list[Path | str] = [call.cwd, call.storage.common, call.storage.state]
     named += [*call.config.data_dirs, *settings.shared_cache]
     named += [temporary_folder(call.environ), call.request.project_folder or call.cwd]
     for name, root in settings.root.items():  # what a site offers would hide the image's own
@@ -129,11 +129,14 @@ def _variables(call: Call, inside: _Inside) -> dict[str, str]:
     """Give those that choose our settings, which a wrapper's --cleanenv would drop."""
     origins = call.config.origins.values()
     names = {origin.name for origin in origins if origin.source is Source.SETTING_VARIABLE}
-    names = {*names, *_PASSED_IN, "CUDABUILD_SITE_CONFIG"}
+    # The engine lets nobody set HOME.
+    names |= {*_PASSED_IN, "CUDABUILD_SITE_CONFIG", *(call.config.path_variables - {"HOME"})}
     variables = {name: call.environ[name] for name in sorted(names) if call.environ.get(name)}
     if inside.home != str(home(call.environ)):  # as after --home, or with a HOME of the user's
-        for name, folder in (("cache_dir", call.storage.cache), ("state_dir", call.storage.state)):
-            if not getattr(call.settings, name):
+        storage, own_home = call.storage, home(call.environ).resolve()
+        for name, folder in (("cache_dir", storage.common), ("state_dir", storage.state)):
+            may_move = folder.is_relative_to(own_home) or not getattr(call.settings, name)
+            if may_move and name not in call.config.locks:
                 variables[f"CUDABUILD_{name.upper()}"] = str(folder)
         if (home(call.environ) / ".config/cudabuild").is_dir():
             variables.setdefault("XDG_CONFIG_HOME", str(home(call.environ) / ".config"))

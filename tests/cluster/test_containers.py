@@ -89,7 +89,21 @@ def test_a_wrapper_that_runs_a_shell_is_itself_the_way_in(user):
     assert odd in settings or json.dumps(odd) in settings
 
 
+def test_a_groups_cache_and_paths_with_variables_are_the_same_inside(user):
+    wrap(user, "python", f'exec {user.enter} python "$@"')
+    (group := user.folder / "lab/cache").mkdir(parents=True)
+    group.chmod(0o2770)
+    text = 'cache_dir = "${LAB}/cache"\nstate_dir = "~/state"\nlocked = "cache_dir"\n'
+    user.env["CUDABUILD_SITE_CONFIG"] = str(write(user.folder / "site/config.toml", text))
+    fix = fix_of(user.refusal("doctor", LAB=group.parent)).removesuffix("doctor")
+    settings = json.loads(user.paste(f"{fix} config --format=json").stdout)["settings"]
+    assert settings["cache_dir"]["value"] == str(group)
+    assert settings["state_dir"]["value"] == str(user.folder / "home/state")
+
+
 def test_a_site_that_refuses_login_builds_gets_a_job(user):
     wrap(user, "pip", f'exec {user.enter} python -m pip "$@"')
-    said = user.refusal("--login-builds=refuse", "--dry-run", "pip", "install", "a")
+    options = ["--login-builds=refuse", "--sbatch-option=--time=7", "--sbatch-option=--requeue"]
+    said = user.refusal(*options, "--dry-run", "pip", "install", "a")
+    assert " --time=7 env " in fix_of(said)
     assert fix_of(said).startswith("srun ") and "8.0, 9.0" in user.paste(fix_of(said)).stdout
