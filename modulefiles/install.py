@@ -12,6 +12,7 @@ import fcntl
 import hashlib
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -48,9 +49,20 @@ for place, text in texts.items():
 CHECK_SETTINGS = """
 import pathlib, sys
 from cudabuild._core.config import load_config
+from cudabuild._core.errors import UserError
+from cudabuild._diagnose.explain import signatures
+from cudabuild._package.recipes import Recipes
+from cudabuild._toolchain.kinds import load_kinds
 
-mistakes, environ = [], {"CUDABUILD_SITE_CONFIG": sys.argv[1], "XDG_CONFIG_HOME": "/dev/null"}
-load_config(environ, {}, pathlib.Path("/"), mistakes)
+folder, mistakes = pathlib.Path(sys.argv[1]), []
+if (folder / "config.toml").exists():
+    environ = {"CUDABUILD_SITE_CONFIG": str(folder / "config.toml"), "XDG_CONFIG_HOME": "/dev/null"}
+    load_config(environ, {}, pathlib.Path("/"), mistakes)
+for read in (Recipes, signatures.load, load_kinds):
+    try:
+        read([folder])
+    except UserError as error:
+        mistakes.append(error)
 sys.exit("\\n".join(f"{one.cause} ({one.fix})" for one in mistakes) or 0)
 """
 
@@ -227,6 +239,17 @@ def work_folder(prefix: Path) -> Iterator[Path]:
         undo.pop_all()
 
 
+def closed_to_users(prefix: Path) -> list[Path]:
+    """Give what keeps from the settings a user who can reach the prefix."""
+    folder, own = (prefix / SETTINGS).resolve(), prefix.resolve()
+    needs = {above: 0o001 for above in folder.parents if not own.is_relative_to(above)}
+    for path in (folder, *folder.rglob("*.toml"), *folder.glob("[!.]*/")):
+        if path.is_dir() or path.suffix == ".toml":
+            needs[path] = 0o005 if path.is_dir() else 0o004
+    present = (path for path in needs if path.exists())
+    return sorted(path for path in present if path.stat().st_mode & needs[path] != needs[path])
+
+
 def install(prefix: Path, wheels: Path | None, settings: Path | None) -> None:
     refuse_foreign_prefix(prefix)
     with work_folder(prefix) as work, tempfile.TemporaryDirectory() as scratch:
@@ -234,9 +257,9 @@ def install(prefix: Path, wheels: Path | None, settings: Path | None) -> None:
         folder, how = prepare_settings(prefix, new, settings)
         make_installation(new, wheels, Path(scratch))
         python = (new / "bin/python", "-I", "-c")
-        if os.path.exists(file := folder / "config.toml"):
+        if folder.is_dir():
             fix = "mend the site's settings for this version"
-            run("checking the settings", fix, *python, CHECK_SETTINGS, file)
+            run("checking the settings", fix, *python, CHECK_SETTINGS, folder)
         fix = "check the space left"
         written = run("writing the modulefiles", fix, *python, WRITE_MODULEFILES).splitlines()
         (new / LAUNCHER).chmod(0o755)
@@ -246,6 +269,9 @@ def install(prefix: Path, wheels: Path | None, settings: Path | None) -> None:
         put_in_place([*places, *written], new, prefix)
     print(f"Now: module use {prefix}/modulefiles/lua  (or .../tcl)")
     print(f"Site settings: {prefix / SETTINGS}/config.toml  ({how})")
+    if closed := closed_to_users(prefix):
+        fix = shlex.join(["chmod", "a+rX", *map(str, closed)])
+        print(f"warning: not all users can read the settings\n  fix: {fix}", file=sys.stderr)
 
 
 def main() -> None:

@@ -120,6 +120,22 @@ def test_an_upgrade_in_place_is_all_or_nothing_and_keeps_what_the_site_added(sit
     assert run_as(USER, prefix / "bin/cudabuild", "--version").stdout.startswith("cudabuild ")
 
 
+def test_one_folder_of_settings_is_checked_and_serves_once_users_can_read_it(site):
+    folder = write(site / "settings/config.toml", SETTINGS).parent
+    recipe = write(folder / "recipes/ours.toml", "name = [")
+    os.chown(folder, ADMIN, ADMIN)
+    folder.chmod(0o700)
+    done = install(site, "linked/1", "--settings", folder)
+    assert done.returncode == 1 and "ours.toml" in done.stderr and not (site / "sw/linked").exists()
+    recipe.unlink()
+    done = install(site, "linked/1", "--settings", folder)
+    assert done.returncode == 0 and f"a link to {folder}" in done.stdout
+    config = [site / "sw/linked/1/bin/cudabuild", "config"]
+    assert "the site's settings are not used" in run_as(USER, *config).stderr
+    assert run_as(ADMIN, "sh", "-c", done.stderr.partition("fix: ")[2]).returncode == 0
+    assert re.search(r'arch = "90".*locked', run_as(USER, *config).stdout)
+
+
 def test_the_pins_meet_our_requirements():
     text = (ROOT / "modulefiles/requirements.txt").read_text()
     pins, project = (
