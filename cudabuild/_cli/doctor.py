@@ -23,8 +23,7 @@ def main(call: Call, parsed: Parsed) -> int:
     more = apply_ignores(_further_findings(plan, parsed.has("probe")), call.settings.ignore)
     if not as_json:
         print("\n".join(report.toolchain_lines(plan)) + "\n")
-        is_stopped = any(finding.code == "no-toolkit" for finding in survey.findings)
-        fetches = will_fetch_toolkit(survey.toolchain, call.settings) and not is_stopped
+        fetches = will_fetch_toolkit(survey.toolchain, call.settings)
         if fetches and survey.subjects.who_needs("cuda"):
             print("the first build will get NVIDIA's compiler wheels as its toolkit\n")
     facts = {k: v for k, v in report.as_json(plan).items() if k not in ("env", "reasons")}
