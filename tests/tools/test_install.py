@@ -110,10 +110,11 @@ def test_setup_py_rebuilds_a_working_tree_for_another_gpu(shell):
         assert gpu_code(next(package.glob("tiny*.so"))) == {f"sm_{arch}"}
 
 
-def test_setup_py_develop_sees_torch(shell):
+def test_setup_py_develop_sees_torch_and_compiles_nothing_twice(shell):
     python = shell.with_toolkit().venv()
     package = tools.copy("packages/tiny", shell.folder)
-    shell.cudabuild("--arch=90", "python", "setup.py", "develop", cwd=package)
+    done = shell.cudabuild("--arch=90", "python", "setup.py", "build", "develop", cwd=package)
+    assert "0 compiled, 2 from the cache" in done.stderr  # in the pip that `develop` starts
     assert imports(shell, python)[0] == "13000"
 
 

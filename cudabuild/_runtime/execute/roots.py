@@ -20,10 +20,12 @@ class Roots:
     def of_this_compile(cls, of_build: Mapping[str, str], view_folder: str) -> Roots:
         folders = {**of_build, "view": view_folder}
         source = folders.get("src")
-        if not source or not (os.getcwd() + "/").startswith(source + "/"):
-            folders["cwd"] = os.getcwd()
-        elif os.path.basename(os.getcwd()).startswith("temp.linux-"):
-            folders["temp"] = os.getcwd()  # setuptools names it for the Python's version
+        cwd = os.getcwd()
+        # setuptools names it for the Python's version, and in an editable build at random.
+        if os.path.basename(cwd).startswith("temp.linux-") or cwd.endswith(".build-temp"):
+            folders["temp"] = cwd
+        elif not source or not (cwd + "/").startswith(source + "/"):
+            folders["cwd"] = cwd
         return cls({name: folder for name, folder in folders.items() if folder != "/"})
 
     def name_of(self, path: str) -> str:
