@@ -154,7 +154,7 @@ def test_a_missing_compiler_is_loaded(shell):
 @pytest.mark.parametrize(
     ("code", "line", "loaded"),
     [
-        ("removed-api", 'a.cu(1): error: identifier "cudaThreadSynchronize" is undefined', "cuda"),
+        ("removed-api", 'a.cu(1): error: identifier "__shfl_down" is undefined', "cuda"),
         ("libstdcxx-too-old", "libstdc++.so.6: version `GLIBCXX_3.4.99' not found", "gcc"),
     ],
 )

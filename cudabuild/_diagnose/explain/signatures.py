@@ -69,6 +69,9 @@ def load(data_dirs: Iterable[Path]) -> list[Signature]:
                 message,
                 fix,
                 remedy="" if "in_torch" in row else "older-cuda",
+                prevented="it repairs this without editing your files"
+                if "is_repaired" in row
+                else "",
                 version=row["removed"],
             ),
         )
@@ -84,6 +87,7 @@ def _for_repairs() -> Iterator[Signature]:
                 re.compile(rf"^(?=.*\berror\b).*?(?:{row['error']})"),
                 ("error",),
                 "the source was written for an older torch, CUDA or compiler",
-                "leave out --no-repair; `cudabuild patch PATH` prints the known repairs",
+                "leave out --no-repair. If the build calls a compiler of its own, apply the diff "
+                "that `cudabuild patch PATH` prints; else this use needs a port",
                 prevented=f"it repairs this without editing your files: {row['says']}",
             )

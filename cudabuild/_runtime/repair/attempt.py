@@ -10,21 +10,27 @@ from ..rewrite import gcc, nvcc_line
 from ..rewrite.arguments import INPUT, Argument, flatten, values
 from ..rewrite.inputs import ViewFacts
 from ..rewrite.standards import is_below
-from ..rewrite.unit import Unit
-from . import architectures, toolkit_headers
+from ..rewrite.unit import SOURCE_ENDINGS, Unit
+from . import architectures, include_folders, toolkit_headers
 from .memory import Lesson
 from .rules import Rule, for_missing_header
 from .sources import Copies, OwnFiles
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
 _INCLUDE_OPTIONS = {
     **{option: option for option in ("-I", "-isystem", "-iquote", "-idirafter")},
     "include-path": "-I",
     "system-include": "-isystem",
 }
+
+
+def sources_of(unit: Unit, view: ViewFacts) -> list[str]:
+    """A line for nvcc may have more than the unit's own."""
+    inputs = values(nvcc_line.parse(unit.flags, view.nvcc), INPUT) if unit.is_cuda else []
+    return list(dict.fromkeys([unit.source, *(n for n in inputs if n.endswith(SOURCE_ENDINGS))]))
 
 
 class Attempt:
@@ -45,6 +51,9 @@ class Attempt:
         named_gpus: Sequence[int],
     ) -> None:
         learnt = {lesson.rule for lesson in lessons}
+        if include_folders.LESSON in learnt and (places := include_folders.misplaced(self.unit)):
+            self._change_paths(lambda folder: [places.get(folder, folder)], {}, [])
+            self.says.append(f"looked for {', '.join(places)} beside setup.py, as torch once did")
         wanted = [rule for rule in rules if rule.name in learnt]
         wanted += [for_missing_header(one.name, one.header) for one in lessons if one.header]
         changed, used = files.repair(wanted)
@@ -87,10 +96,19 @@ class Attempt:
     def _use_copies(self, files: OwnFiles, changed: dict[str, str]) -> None:
         copies = self._copies = Copies({**files.texts, **changed}, files.searched, self._store)
         self._added = [path for path in changed if path not in files.texts]
-        original, source = self.unit.source, copies.of(self.unit.source) or ""
+        sources = {name: copies.of(name) or "" for name in sources_of(self.unit, self._view)}
 
-        def with_copies(folders: list[str]) -> list[str]:
-            return [one for folder in folders for one in (copies.of(folder), folder) if one]
+        def with_copy(folder: str) -> list[str]:
+            return [one for one in (copies.of(folder), folder) if one]
+
+        # The last are for a neighbour that a macro names, which was not copied.
+        self._change_paths(with_copy, sources, files.with_computed_includes())
+
+    def _change_paths(
+        self, folders_for: Callable[[str], list[str]], sources: Mapping[str, str], last: list[str]
+    ) -> None:
+        def replaced(folders: list[str]) -> list[str]:
+            return [one for folder in folders for one in folders_for(folder)]
 
         def change(words: list[str]) -> list[str]:
             changed = []
@@ -98,18 +116,18 @@ class Attempt:
                 option = _INCLUDE_OPTIONS.get(argument.name)
                 if option:
                     listed = argument.value.split(",") if self.unit.is_cuda else [argument.value]
-                    changed += [word for folder in with_copies(listed) for word in (option, folder)]
-                elif argument.name == INPUT and argument.value == original:
-                    changed.append(source)
+                    changed += [word for folder in replaced(listed) for word in (option, folder)]
+                elif argument.name == INPUT and argument.value in sources:
+                    changed.append(sources[argument.value])
                 else:
                     changed += argument.words
-            # For a neighbour that a macro names, which was not copied.
-            return [*changed, *(f"-I{folder}" for folder in files.with_computed_includes())]
+            return [*changed, *(f"-I{folder}" for folder in last)]
 
         self.argv = [self.argv[0], *change(self.argv[1:])]
-        folders = with_copies(self.unit.include_dirs) + files.with_computed_includes()
         self.unit = self.unit.replace(
-            source=source, flags=change(self.unit.flags), include_dirs=folders
+            source=sources.get(self.unit.source, self.unit.source),
+            flags=change(self.unit.flags),
+            include_dirs=replaced(self.unit.include_dirs) + last,
         )
 
     def _add_flag(self, rule: Rule) -> None:

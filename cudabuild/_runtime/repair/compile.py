@@ -11,11 +11,11 @@ from ..reads import journal
 from ..rewrite.inputs import ViewFacts
 from ..rewrite.programs import compiler_environment
 from ..rewrite.unit import Unit
-from . import architectures, memory, toolkit_headers
-from .attempt import Attempt
+from . import architectures, include_folders, memory, toolkit_headers
+from .attempt import Attempt, sources_of
 from .memory import Lesson
 from .missing_headers import HeaderFinder, missed_names
-from .rules import applies, read_rules
+from .rules import read_rules
 from .sources import OwnFiles
 
 TYPE_CHECKING = False
@@ -31,7 +31,7 @@ def will_be_edited(unit: Unit, failed: Outcome, rules_file: str, view_folder: st
     said = _plain_words(failed)
     rules = [rule for rule in read_rules(rules_file) if rule.is_certain and rule.becomes]
     called_for = [rule for rule in rules if re.search(rule.error, said)]
-    files = OwnFiles(unit.source, unit.include_dirs, view_folder)
+    files = OwnFiles([unit.source], unit.include_dirs, view_folder)
     is_a_copy = unit.source.startswith(os.path.dirname(rules_file) + "/")
     return not is_a_copy and bool(files.repair(called_for)[0])
 
@@ -57,9 +57,12 @@ class Repairer:
         self._environ = environ
         self._memory_file = memory_file
         self._rules = read_rules(settings.repairs)
-        self._files = OwnFiles(unit.source, unit.include_dirs, view.folder)
+        sources = sources_of(unit, view)
+        self._misplaced = include_folders.misplaced(unit)
+        folders = [self._misplaced.get(folder, folder) for folder in unit.include_dirs]
+        self._files = OwnFiles(sources, folders, view.folder)
         top = settings.roots.get("src") or os.path.dirname(os.path.abspath(unit.source))
-        self._name = os.path.relpath(unit.source, top)
+        self._name = ", ".join(os.path.relpath(source, top) for source in sources)
 
     def compile(
         self, run: Callable[[Unit, list[str]], Outcome], failed: Outcome | None
@@ -97,12 +100,16 @@ class Repairer:
         """`is_stuck`: what is known would only repeat the compile that failed."""
         said = _plain_words(outcome)
         codes, names = list(self._files.codes.values()), {lesson.rule for lesson in known}
-        fitting = [rule for rule in self._rules if rule.name not in names and applies(rule, codes)]
+        fitting = [
+            rule for rule in self._rules if rule.name not in names and self._files.files_for(rule)
+        ]
         called_for = [rule for rule in fitting if rule.error and re.search(rule.error, said)]
         # Those that are certain go along, to spare a failure each; a second choice waits its turn.
         if any(rule.is_certain for rule in called_for) or not is_stuck:
             called_for = [rule for rule in fitting if rule.is_certain and not rule.flag]
         new = [Lesson(rule=rule.name) for rule in called_for]
+        if self._misplaced and include_folders.MISSES_A_HEADER.search(said):
+            new.append(Lesson(rule=include_folders.LESSON))
         of_gpus = architectures.learn(said, self._name)
         new += [lesson.replace(content=self._files.checksum) for lesson in of_gpus]
         for function, folder in toolkit_headers.find_clashes(said):

@@ -25,21 +25,37 @@ def read_source(path: str) -> str:
 
 
 class OwnFiles:
-    """A source, and what it includes that is not the system's, CUDA's, torch's or Python's."""
+    """Sources, and what they include that is not the system's, CUDA's, torch's or Python's."""
 
-    def __init__(self, source: str, include_dirs: Sequence[str], view: str) -> None:
+    def __init__(self, sources: Sequence[str], include_dirs: Sequence[str], view: str) -> None:
         folders = map(os.path.abspath, include_dirs)
         self._folders = [f for f in folders if not _NOT_OWN.search(f) and not f.startswith(view)]
         self.texts: dict[str, str] = {}
         self.codes: dict[str, str] = {}
         self.searched: set[str] = set()
-        waiting = [os.path.abspath(source)]
+        self._reached = {source: self._read_from(source) for source in sources}
+
+    def _read_from(self, source: str) -> set[str]:
+        reached, waiting = set(), [os.path.abspath(source)]
         while waiting:
             path = waiting.pop()
             if path not in self.texts:
                 self.texts[path] = read_source(path)
                 self.codes[path] = only_code(self.texts[path])
+            if path not in reached:
+                reached.add(path)
                 waiting += self._included_by(path)
+        return reached
+
+    def files_for(self, rule: Rule) -> set[str]:
+        """Give the files of each source that the rule fits. The headers that we add are C++."""
+        return {
+            path
+            for source, paths in self._reached.items()
+            if not (rule.include and source.endswith(".c"))
+            and applies(rule, (self.codes[path] for path in paths))
+            for path in paths
+        }
 
     def _included_by(self, path: str) -> Iterable[str]:
         for quote, name in _INCLUDE.findall(self.codes[path]):
@@ -61,10 +77,11 @@ class OwnFiles:
 
     def repair(self, rules: Iterable[Rule]) -> tuple[dict[str, str], list[Rule]]:
         """Give the text of each file that changes or is new, and the rules that did something."""
-        fitting = [rule for rule in rules if applies(rule, self.codes.values())]
+        places = [(rule, self.files_for(rule)) for rule in rules]
         changed: dict[str, str] = {}
-        used = [rule for rule in fitting if rule.flag]
+        used = [rule for rule, paths in places if rule.flag and paths]
         for path, text in self.texts.items():
+            fitting = [rule for rule, paths in places if path in paths]
             repaired, its_rules = edit(text, fitting, keep_line_numbers=True)
             if its_rules:
                 changed |= {path: repaired, **added_headers(path, its_rules)}

@@ -62,6 +62,7 @@ class Command(Record):
     environ: dict[str, str]
     changes: Sequence[Change] = ()
     unit: Unit | None = None  # if it compiles one file to one object
+    other_unit: Unit | None = None  # else its first source: such a line can only be repaired
     products: Sequence[Product] = ()
 
 
