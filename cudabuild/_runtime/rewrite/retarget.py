@@ -10,6 +10,7 @@ from .gencode import CHOOSE_GPUS, is_torch_extension, runs_on
 from .inputs import RewriteSettings
 
 _CODE = re.compile(r"(?:sm|compute)_(\d{2,3})([af]?)")
+_FOR_ONE_GPU = ("ptx", "cubin", "optix-ir", "ltoir", "preprocess")  # nvcc refuses a list there
 
 
 def retarget(
@@ -33,6 +34,8 @@ def retarget(
         if number(code) >= oldest
         and not (is_specific or any(runs_on(one, number(code)) for one in serving))
     ]
+    if any(argument.name in _FOR_ONE_GPU for argument in line):
+        added = [] if kept else sorted(added, key=number)[:1]
     if (kept == pairs and not added) or not (kept or added):
         return line
     if dropped := dict.fromkeys(pair[1] for pair in pairs if pair not in kept):
