@@ -17,7 +17,9 @@ from .._toolchain.model import Toolchain
 from .fixes import Fixes
 
 _SCRIPTS = {".py", ".bzl", ".tpl", ".cmake", ".txt", ".sh", ".mk", ".pyx"}
-_VERSION_TEST = re.compile(r"(CUDA\w*|CUSPARSE|CUB|THRUST|CCCL|TORCH)\w*_VER|CUDACC_VER")
+_VERSION_TEST = re.compile(
+    r"(CUDA\w*|CUSPARSE|CUB|THRUST|CCCL|TORCH)\w*_VER|CUDACC_VER|__CUDA_ARCH__\s*(<|>=?\s*[7-9]\d\d)|HIP|ROCM"
+)
 _VERSIONED_SONAME = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc)\.so\.(\d+)[\d.]*")
 _MOST_FINDINGS = 200
 

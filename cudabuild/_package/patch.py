@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from .._core.files import files_in
 from .._runtime.repair.memory import Lesson
 from .._runtime.repair.missing_headers import find_in_library
-from .._runtime.repair.rules import Rule, applies, edit, for_missing_header
+from .._runtime.repair.rules import Rule, edit, for_missing_header
 from .._runtime.repair.sources import OwnFiles, added_headers
 from .._toolchain.model import Toolchain
+from .build_scripts import build_scripts, repair_script
 from .repairs import code_files, found_by_scan, rule_table
 
 # Without a failed compile to tell, these are the names that most often lack their header.
@@ -20,7 +20,7 @@ _LIKELY_MISSED = {
     r"(?:std::)?u?int(?:8|16|32|64|ptr)_t": "cstdint",
     r"(?:FLT|DBL)_(?:MAX|MIN|EPSILON)": "cfloat",
 }
-_APPENDS_FLAG = 'os.environ["NVCC_APPEND_FLAGS"] = os.getenv("NVCC_APPEND_FLAGS", "") + " {}"'
+_USES_CCCL = re.compile(r'#\s*include\s*[<"](thrust|cub)/')
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx")
 
 
@@ -39,10 +39,10 @@ def repaired_files(
     folders = sorted({str(parent) for path in texts for parent in list(path.parents)[:3]})
     wanted: dict[str, list[Rule]] = {}
     for source in (path for path in texts if path.suffix in _SOURCES):
-        files = OwnFiles(str(source), folders, view="/nonexistent")
+        files = OwnFiles([str(source)], folders, view="/nonexistent")
         codes = list(files.codes.values())
         likely = [] if lessons else list(_likely_headers("\n".join(codes), include_dirs))
-        fitting = [rule for rule in (*rules, *likely) if applies(rule, codes)]
+        fitting = [rule for rule in (*rules, *likely) if files.files_for(rule)]
         for name in files.texts:
             known = wanted.setdefault(name, [])
             known += [rule for rule in fitting if rule not in known]
@@ -52,14 +52,16 @@ def repaired_files(
         if used:
             changed[path] = repaired
             changed |= {Path(name): one for name, one in added_headers(str(path), used).items()}
-    for path in (path for path in files_in(folder) if path.suffix == ".py"):
-        text = path.read_bytes().decode("latin-1")
-        if "cpp_extension" in text:
-            specific = max((lesson.specific for lesson in lessons), default=0)
-            changed[path] = _repair_script(
-                text, path.name == "setup.py", toolchain, flags, specific
-            )
+    specific = max((lesson.specific for lesson in lessons), default=0)
+    if any(_USES_CCCL.search(text) for text in texts.values()) and _has_cccl_3(toolchain):
+        flags.append("-std=c++17")
+    for path, text in build_scripts(folder):
+        changed[path] = repair_script(path, text, toolchain, flags, specific)
     return changed
+
+
+def _has_cccl_3(toolchain: Toolchain) -> bool:
+    return toolchain.cuda is not None and toolchain.cuda.version >= (13,)
 
 
 def _likely_headers(code: str, include_dirs: Sequence[str]) -> Iterator[Rule]:
@@ -72,49 +74,12 @@ def _likely_headers(code: str, include_dirs: Sequence[str]) -> Iterator[Rule]:
             yield for_missing_header(f"{space}::{name}", found)
 
 
-def _repair_script(
-    text: str, is_setup: bool, toolchain: Toolchain, flags: Sequence[str], specific: int
-) -> str:
-    archs, torch, nvcc = toolchain.architectures.archs, toolchain.torch, toolchain.nvcc
-    listed = ";".join(arch.for_torch for arch in archs)
-    if torch and torch.standard:
-        least = torch.standard
-        text = re.sub(r"(-std=\w+\+\+)(\d\d)", lambda m: f"{m[1]}{max(int(m[2]), least)}", text)
-    if nvcc and archs:
-        oldest, target = min(nvcc.architectures), archs[-1].compact
-        text = re.sub(
-            r"\b(compute_|sm_)(\d\d)\b",
-            lambda match: match[1] + target if int(match[2]) < oldest else match[0],
-            text,
-        )
-        text = re.sub(
-            r"""os\.environ\[(['"]TORCH_CUDA_ARCH_LIST['"])\]\s*=\s*(['"])[^'"\n]*\2""",
-            rf"os.environ.setdefault(\1, \g<2>{listed}\2)",
-            text,
-        )
-    # From CUDA 12.9 on, -arch=sm_90a also makes PTX for plain compute_90.
-    text = re.sub(r"-arch[= ]sm_(\d+a)\b", r"-gencode=arch=compute_\1,code=sm_\1", text)
-    if not is_setup:
-        return text
-    text = text.replace("torch.cuda.is_available()", "(torch.version.cuda is not None)")
-    settings = [_APPENDS_FLAG.format(flag) for flag in flags]
-    if specific:
-        settings.append(f'os.environ["TORCH_CUDA_ARCH_LIST"] = "{specific // 10}.{specific % 10}a"')
-    elif listed and "TORCH_CUDA_ARCH_LIST" not in text and not re.search("-gencode|-arch", text):
-        settings.append(f'os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "{listed}")')
-    return _before_first_import(text, ["import os", *settings]) if settings else text
-
-
-def _before_first_import(script: str, lines: Sequence[str]) -> str:
-    first = re.search(r"(?m)^(import |from (?!__future__))", script)
-    position, ending = first.start() if first else 0, "\r\n" if "\r\n" in script else "\n"
-    return script[:position] + "".join(line + ending for line in lines) + script[position:]
-
-
 def as_diff(changed: Mapping[Path, str], top: Path) -> bytes:
     """Give what `git apply` takes in `top`."""
     lines = []
-    for path, text in sorted(changed.items()):
+    # git apply changes no file through a link.
+    real = {path.resolve(): text for path, text in changed.items()}
+    for path, text in sorted(item for item in real.items() if item[0].is_relative_to(top)):
         name = str(path.relative_to(top)).encode("utf-8", "surrogateescape").decode("latin-1")
         old = path.read_bytes().decode("latin-1") if path.exists() else ""
         old_name = f"a/{name}" if path.exists() else "/dev/null"

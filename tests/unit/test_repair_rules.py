@@ -1,13 +1,18 @@
 """What the repairs do to a source's text, and to a package's list of architectures."""
 
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cudabuild._cli.parser import parse
+from cudabuild._core.archs import parse_archs
 from cudabuild._core.data import load_table
+from cudabuild._package.build_scripts import repair_script
+from cudabuild._package.makefile_toolkit import toolkit_variables
 from cudabuild._runtime.repair.missing_headers import missed_names
 from cudabuild._runtime.repair.rules import Rule, applies, edit, for_missing_header, only_code
 from cudabuild._runtime.rewrite.arguments import Argument
@@ -135,3 +140,60 @@ def test_a_list_gets_the_target_unless_it_leaves_it_out_on_purpose(listed, targe
 def test_the_program_patch_is_still_wrapped(words):
     assert parse(["patch", *words]).name == "run"
     assert parse(["patch", "--arch=90", "."]).name == "patch"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("f(a.b[i + 1]->clockRate)", "f(cudabuild_device::clockRate(a.b[i + 1]))"),
+        (
+            "(int)at::get(0)->computeMode == 1",
+            "(int)cudabuild_device::computeMode(at::get(0)) == 1",
+        ),
+        ("this->prop.clockRate", "cudabuild_device::clockRate(this->prop)"),
+        ("cuCtxCreate(&c, f(1, 2), d)", "cuCtxCreate(&c, NULL, f(1, 2), d)"),
+        *[(same, same) for same in ("this->clockRate", "p.clockRate = 1", "p.computeMode()")],
+        *[(same, same) for same in ("cuCtxCreate(&c, 0, 0, d)", "int clockRate; p.clockRate")],
+    ],
+)
+def test_only_the_old_form_of_a_call_is_changed(old, new):
+    assert repaired(old).splitlines()[-1] == new
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("Makefile", "A = -arch=sm_35 # sm_30 too\n", "A = -arch=sm_90 # sm_30 too\n"),
+        ("make.sh", "nvcc -gencode arch=compute_80,code=sm_80\n", "arch=compute_80,code=sm_80\n"),
+        ("CMakeLists.txt", "set(CMAKE_CUDA_ARCHITECTURES 35 75-real)", 'URES "75-real;90")'),
+        ("CMakeLists.txt", 'CUDA_ARCHITECTURES "52;61")', 'CUDA_ARCHITECTURES "90")'),
+        ("setup.py", "import cpp_extension\nCUDAExtension('-arch=sm_80')", "code=sm_90"),
+        ("setup.py", "cpp_extension(include_dirs=[a + 'b', 'c'])", "'b', os.path.abspath('c')]"),
+    ],
+)
+def test_a_diff_repairs_a_build_script(name, old, new):
+    toolchain = SimpleNamespace(
+        architectures=SimpleNamespace(archs=parse_archs("90")),
+        nvcc=SimpleNamespace(architectures=[75, 80, 90]),
+        torch=None,
+    )
+    once = repair_script(Path(name), old, toolchain, [], 0)
+    assert new in once and repair_script(Path(name), once, toolchain, [], 0) == once
+
+
+@pytest.mark.parametrize(
+    ("makefile", "given"),
+    [
+        ("NVCC := /usr/local/cuda-7.5/bin/nvcc # old\n-include *.d", {"NVCC": "/view/bin/nvcc"}),
+        ("A ?= /usr/local/cuda-7.5\nMINE ?= /usr/local/cuda-7.5", {"A": "/view"}),
+        ("A = /usr/local/cuda-7.5\nA += more", {}),
+        ("A = /usr/local/cuda-7.5\ninclude own.mk", {}),
+        ("A = /usr/local/cuda-7.5\ninclude $(TOP)/own.mk", {}),
+    ],
+)
+def test_only_a_makefiles_own_guess_at_cuda_is_replaced(tmp_path, makefile, given):
+    (tmp_path / "Makefile").write_text(makefile)
+    (tmp_path / "own.mk").write_text("A = /sw/cuda\n")
+    paths = Path("/toolkit"), Path("/view")
+    assert toolkit_variables(tmp_path, ["make"], *paths, {"MINE": "/sw/cuda"}) == given
+    assert not toolkit_variables(tmp_path, ["make", "-f", "other"], *paths, {})
