@@ -39,6 +39,7 @@ def digest_source(folder: Path, environ: Environ) -> str:
     files: list[Path] = []
     for parent, folders, names in os.walk(top):
         folders[:] = [name for name in folders if name != ".git"]
+        names += [name for name in folders if os.path.islink(f"{parent}/{name}")]
         files += [Path(parent, name) for name in names if name not in (".git", ".ok")]
     described = ""
     if (top / ".git").exists():  # a version may be made from the commit and the tags

@@ -28,6 +28,7 @@ from . import wheel_variables
 FILE, FOLDER, PATH, MODULE, PACKAGE = "file", "folder", "path", "module", "package"
 LINK, VARIABLE, CPU, PLACE, PLUGINS = "link", "variable", "processor", "place", "plugins"
 PROGRAM, LIBRARY, VARIABLES, LOADER = "program", "library", "variables", "loader"
+PACKAGES = "packages"
 ABSENT = ""
 ENVIRONMENT, VIEW, TOOLS, HOME = "<env>", "<view>", "<tools>", "<home>"
 PYTHON, STATE = "<python>", "<state>"
@@ -101,6 +102,8 @@ class Surroundings:
                 yield from (f"the {VARIABLE} {variable}" for variable in added)
             elif kind == LOADER:
                 yield f"whether LD_LIBRARY_PATH has {self.actual(subject)}"
+            elif kind == PACKAGES:
+                yield "the list of installed packages, which the build went through,"
             elif kind == PLACE:
                 yield f"the folder {state}, which the wheel names,"
             else:
@@ -132,6 +135,8 @@ class Surroundings:
         if kind == PACKAGE:
             found = self._distributions.get(canonical_name(subject))
             return found.version if found else ABSENT
+        if kind == PACKAGES:
+            return digest(sorted(one.pin for one in self._distributions.values()))
         if kind == VARIABLE:
             return self._value(subject)
         if kind == VARIABLES:

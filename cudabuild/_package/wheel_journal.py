@@ -16,7 +16,8 @@ from .wheel_inputs import Surroundings
 
 _SYSTEM_LIBRARIES = ("/usr/lib", "/lib")
 _NO_INPUT = re.compile(
-    r"^/(proc|sys|dev)(/|$)"
+    # These tell of the process or the moment. The rest of them tells what the node has.
+    r"^/(proc(?!/driver/)|sys(?!/(class|module)/)|dev(?!/(infiniband|dri|kfd|gdrdrv|cxi)))(/|$)"
     r"|\.(dist|egg)-info(/|$)"  # noted as a package, where one was asked for by name
     r"|/__pycache__(/|$)"
     r"|/pip-modern-metadata-"  # where pip has the metadata written
@@ -47,6 +48,8 @@ def list_inputs(
     names = [wheel_inputs.PLUGINS]
     if of(journal.CPU) or "/proc/cpuinfo" in of(journal.FILES):
         names.append(wheel_inputs.CPU)
+    if of(journal.ALL_PACKAGES):
+        names.append(wheel_inputs.PACKAGES)
     files = {_BYTE_CODE.sub(r"\1.py", path) for path in of(journal.FILES)}
     scripts = [Path(file) for file in files if file.startswith(f"{own[0]}/") and file[-3:] == ".py"]
     programs, tried = _lookups(of(journal.PROGRAMS), here)
@@ -62,6 +65,7 @@ def list_inputs(
     names += [f"{wheel_inputs.MODULE} {name}" for name in sorted(of(journal.MODULES))]
 
     made = {_tidy(path) for path in (*of(journal.MADE), *map(str, own))}
+    links = _LinksOut(noted, own, made)
     existing = [*own, *map(Path, here.roots.values())]
     above = {str(parent) for folder in existing for parent in folder.parents}  # makedirs tests them
     headers = set(map(_tidy, of(journal.HEADERS)))
@@ -74,7 +78,8 @@ def list_inputs(
         (wheel_inputs.LOADER, _linked_folders(files)),
         (wheel_inputs.LINK, of(journal.LINKS)),
     ):
-        for path in sorted(set(map(_tidy, paths))):
+        tidy = set(map(_tidy, paths))
+        for path in sorted(tidy if kind == wheel_inputs.LINK else {*tidy, *links.follow(tidy)}):
             portable = here.portable(path)
             is_own = _lies_in(path, made) and not portable.startswith(f"{wheel_inputs.TOOLS}/")
             if is_own or _NO_INPUT.search(path):
@@ -85,6 +90,27 @@ def list_inputs(
                 raise UnseenInputs(f"{path} only names the files that were linked")
             names.append(f"{kind} {portable}")
     return names
+
+
+class _LinksOut:
+    """A symbolic link in the source, or one that the build has made, may lead out of them."""
+
+    def __init__(self, noted: Mapping[str, Set[str]], own: Sequence[Path], made: Set[str]) -> None:
+        self._starts = {str(own[0]), *map(_tidy, noted.get(journal.MADE, ()))}
+        self._own = {*map(os.path.realpath, own), *map(_in_real_folder, made)}
+        pairs = (text.partition("\0") for text in noted.get(journal.MADE_LINKS, ()))
+        self._made = [(_tidy(link), target) for link, _, target in pairs]  # they may be gone now
+
+    def follow(self, paths: Iterable[str]) -> Iterator[str]:
+        """Yield what these paths stand for outside the build."""
+        for path in paths:
+            ends = [path] if _lies_in(path, self._starts) else []
+            ends += [to + path[len(link) :] for link, to in self._made if _lies_in(path, {link})]
+            yield from (end for end in map(os.path.realpath, ends) if not _lies_in(end, self._own))
+
+
+def _in_real_folder(path: str) -> str:
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def places_in(
@@ -187,4 +213,6 @@ def _lies_in(path: str, folders: Set[str]) -> bool:
 
 def _has_changed_since(path: str, moment_ns: int) -> bool:
     """Not by ctime: uv links one file into many environments, and each link changes that."""
+    if path.startswith(("/proc/", "/sys/")):  # their time is that of the first look
+        return False
     return os.path.isfile(path) and os.stat(path).st_mtime_ns > moment_ns

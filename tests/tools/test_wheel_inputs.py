@@ -87,6 +87,14 @@ def build(tmp_path):
         ("run('git --version')", "first/git", "program git"),
         (COMPILE, "first/as", "program as"),
         (LINK, "first/ld", "program ld"),
+        ("os.link('../outside/text', 'copy')", "outside/text", "outside/text"),
+        ("os.symlink('../outside', 'l'); open('l/text'); os.unlink('l')", "outside/text", "/text"),
+        ("os.open('text', 0, dir_fd=os.open('../outside', 0))", "outside/text", "outside/text"),
+        ("import sqlite3; sqlite3.connect('../outside/text')", "outside/text", "outside/text"),
+        ("list(importlib.metadata.distributions())", None, "which the build went through,"),
+        ("exec('def f(): pkg_resources.get_distribution(f)')", None, "the build went through,"),
+        ("run('gcc -B../outside -print-file-name=libx.so')", "outside/libx.so", "outside/libx.so"),
+        ("run('gcc -B../outside -I../outside -c main.c')", "outside/as", "outside/as"),
         ("import helper", "site/helper.py", "site/helper.py"),
         ("importlib.util.find_spec('optional')", "site/optional.py", "optional"),
         ("importlib.metadata.version('dep')", "site/dep-0.dist-info/METADATA", "dep"),
@@ -104,8 +112,9 @@ def test_a_change_to_what_was_read_is_seen(build, code, changed, named):
     inputs = build.inputs_of(code)
     write(build.folder / "site/unrelated-1.dist-info/METADATA")
     write(build.folder / "site/unrelated.py")
-    assert build.look().first_difference(inputs) is None
-    write(build.folder / changed, PLUGIN, executable=True)
+    if changed:
+        assert build.look().first_difference(inputs) is None
+        write(build.folder / changed, PLUGIN, executable=True)
     assert build.look().first_difference(inputs).endswith(named)
 
 
@@ -116,6 +125,15 @@ def test_a_link_that_leads_elsewhere_is_seen(build):
     link.unlink()
     link.symlink_to("outside")
     assert build.look().first_difference(inputs) == f"the link {link}"
+
+
+def test_what_a_link_in_the_source_leads_to_is_read_too(build):
+    (build.folder / "source/lib").symlink_to(build.folder / "outside/lib")
+    (build.folder / "source/same.c").symlink_to("main.c")
+    inputs = build.inputs_of("run('gcc -I. -c same.c'); os.path.exists('/dev/infiniband')")
+    assert "path /dev/infiniband" in inputs and not [name for name in inputs if "/source" in name]
+    write(build.folder / "outside/lib/api.h")
+    assert build.look().first_difference(inputs) == f"the file {build.folder}/outside/lib/api.h"
 
 
 @pytest.mark.parametrize(
@@ -135,6 +153,10 @@ def test_a_link_that_leads_elsewhere_is_seen(build):
         ("dict(os.environ).get('mine')", "mine"),
         ("os.environ.copy()['USER']", "USER"),
         ("run('../outside/script --version')", "ANY"),
+        ("str(os.environ)", "ANY"),
+        ("exec('import posix; posix.environ.get(bytes(1))')", "ANY"),
+        ("open('/proc/self/environ').read()", "ANY"),
+        ("import ctypes; ctypes.CDLL(None).getenv(b'ANY')", "ANY"),
         ("", "CPATH"),
         ("", "NVCC_APPEND_FLAGS"),
         ("", "LD_RUN_PATH"),
@@ -173,6 +195,8 @@ def test_what_the_loader_would_find_counts(build):
     [
         ("run('gcc -shared -L../outside -lthin')", "libthin.a only names"),
         ("run('make')", "it ran make"),
+        ("import ctypes; ctypes.CDLL(None).system(b'true')", "it called system"),
+        ("subprocess.run('gcc -xc -c -'.split(), input=b'')", "on stdin"),
         ("os.system('cat ../outside/text > copy')", "it ran sh"),
         ("run(sys.executable + ' -I -c 1')", "it ran python"),
         ("subprocess.run(['git', 'log'], cwd='..')", "it ran git"),

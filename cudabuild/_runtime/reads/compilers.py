@@ -20,6 +20,7 @@ _SYSTEM_LIBRARIES = [
     for folder in (f"lib/{_TRIPLET}", "lib64", "lib")
 ]
 _NAMES_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
+_HELPERS = ("as", "ld", "cc1", "cc1plus", "collect2")
 _OTHER_LANGUAGES = (".s", ".S", ".sx", ".f", ".F", ".f90", ".F90", ".ptx", ".i", ".ii", ".h")
 
 
@@ -48,12 +49,17 @@ def note_line(is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
     if inputs or outputs:
         linkers = [f"ld.{kind}" for kind in _values(pieces, ("-fuse-ld",))]
         _note_helpers(path, ["as", "ld", *linkers], environ)
+    for start in _values(pieces, ("-B",)):  # a folder, or the start of the helpers' names
+        helpers = (start + slash + name for slash in ("", "/") for name in _HELPERS)
+        journal.note(path, journal.FILES, map(_absolute, helpers))
     if "native" in pieces:
         journal.note(path, journal.CPU, argv[:1])
     sources = [name for name in inputs if name.endswith(SOURCE_ENDINGS)]
-    if sources or "-" in pieces:
+    if sources:
         _note_search(path, _values(pieces, _HEADER_OPTIONS), environ)
     unlisted = [name for name in inputs if name.endswith(_OTHER_LANGUAGES)]
+    if pieces.count("-") > _values(pieces, _NAMES_AN_OUTPUT).count("-"):
+        unlisted.append("a source on stdin")
     headers = _list_headers(argv, environ) if sources and not is_nvcc else None
     if headers is None:
         unlisted += sources
@@ -106,10 +112,11 @@ def _note_search(path: str, named: list[str], environ: dict[str, str]) -> None:
 
 def _libraries(pieces: list[str], environ: dict[str, str]) -> list[str]:
     """Give each file that a -l could mean: one that is absent now would win once it is there."""
-    folders = _values(pieces, ("-L", "--library-path"))
+    folders = _values(pieces, ("-L", "--library-path", "-B"))
     folders += filter(None, environ.get("LIBRARY_PATH", "").split(":"))
     files = []
-    for library in _values(pieces, ("-l", "--library")):
+    asked_for = [f":{name}" for name in _values(pieces, ("-print-file-name",))]
+    for library in (*_values(pieces, ("-l", "--library")), *asked_for):
         names = [library[1:]] if library[:1] == ":" else [f"lib{library}.so", f"lib{library}.a"]
         for folder in (*folders, *_SYSTEM_LIBRARIES):
             files += [os.path.join(folder, name) for name in names]

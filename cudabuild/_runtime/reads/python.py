@@ -7,11 +7,12 @@ that is not found, or for `os.stat`, so those are watched by standing in their w
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 from functools import partial
 
-from . import journal, variables
+from . import journal, unwatched, variables
 from .programs import Launch
 
 TYPE_CHECKING = False
@@ -30,7 +31,7 @@ _SEARCH_PATH = {("shutil", "which"): "path", ("spawn", "find_executable"): "path
 _STARTS_A_PROGRAM = ("os.system", "os.exec", "os.spawn", "os.posix_spawn")
 _EVENTS = {
     *"open os.listdir os.scandir os.mkdir os.rename import ctypes.dlopen socket.connect".split(),
-    "subprocess.Popen",
+    *"subprocess.Popen exec os.link os.symlink sqlite3.connect ctypes.dlsym".split(),
     *_STARTS_A_PROGRAM,
 }
 
@@ -59,7 +60,7 @@ class _Watcher:
         variables.watch()
         sys.addaudithook(self._hear)
         sys.meta_path.insert(0, self)
-        for name in ("stat", "access", "readlink"):
+        for name in ("stat", "access", "readlink", "open"):
             real = getattr(os, name)
             watched = _WatchedFunction(real, partial(self._guard, self._note_call, name))
             for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
@@ -101,7 +102,16 @@ class _Watcher:
     def find_distributions(self, context: Any = None) -> list[Any]:
         if name := getattr(context, "name", None):
             self._guard(self._note, journal.PACKAGES, name)
+        else:
+            self._guard(self._note_all_packages, sys._getframe(1))
         return []
+
+    def _note_all_packages(self, frame: FrameType) -> None:
+        """setuptools goes through them too, for its plug-ins, which are an input of every wheel."""
+        while frame.f_back and _is_finder(frame):
+            frame = frame.f_back
+        if variables.is_own_code(frame, self._source):
+            self._note(journal.ALL_PACKAGES, variables.function_of(frame))
 
     def invalidate_caches(self) -> None:
         pass
@@ -122,6 +132,15 @@ class _Watcher:
         elif event == "os.rename":
             self._note_path(first, journal.FILES)
             self._note_path(arguments[1], journal.MADE)
+        elif event == "os.link":
+            self._note_path(first, journal.FILES)
+        elif event == "os.symlink":
+            link = os.path.abspath(os.fsdecode(arguments[1]))
+            target = os.path.join(os.path.dirname(link), os.fsdecode(first))
+            self._note(journal.MADE_LINKS, f"{link}\0{target}")
+        elif event in ("exec", "sqlite3.connect", "ctypes.dlsym"):
+            for kind, value in unwatched.reads_of(event, arguments, self._source):
+                self._note(kind, value)
         elif event == "import" and arguments[1]:  # a compiled module
             self._note_path(arguments[1], journal.FILES)
         elif event == "ctypes.dlopen" and "/" in str(first):
@@ -140,6 +159,8 @@ class _Watcher:
     def _note_open(self, path: Any, flags: int) -> None:
         if isinstance(path, int):
             return
+        if re.fullmatch(r"/proc/[^/]+/environ", os.fsdecode(path)):
+            self._note(journal.ALL_VARIABLES, "/proc")
         is_new = flags & os.O_TRUNC or (flags & os.O_CREAT and not os.path.exists(path))
         if is_new:
             self._note_path(path, journal.MADE)
@@ -153,7 +174,14 @@ class _Watcher:
         argv = [os.fsdecode(word) for word in (program, *words[1:])]
         Launch(self._journal, self._source, folder, decoded).note(argv)
 
-    def _note_call(self, function: str, path: Any) -> None:
+    def _note_call(self, function: str, path: Any, folder: int | None) -> None:
+        """`folder`: the descriptor at which `path` starts. The event of an `open` leaves it out."""
+        if folder is not None:
+            path = os.path.join(os.readlink(f"/proc/self/fd/{folder}"), os.fsdecode(path))
+        if function == "open":
+            if folder is not None:
+                self._note_path(path, journal.FILES)
+            return
         frame, entry = sys._getframe(3), function
         while frame.f_back and _module_of(frame).partition(".")[0] in _ASK_FOR_OTHERS:
             frame, entry = frame.f_back, frame.f_code.co_name
@@ -185,14 +213,13 @@ class _Watcher:
 class _WatchedFunction:
     """No plain function, which would become a method where pathlib (before 3.11) keeps it."""
 
-    def __init__(self, real: Callable[..., Any], note: Callable[[Any], None]) -> None:
+    def __init__(self, real: Callable[..., Any], note: Callable[[Any, int | None], None]) -> None:
         self._real = real
         self._note = note
         self.__name__ = real.__name__
 
     def __call__(self, path: Any, *arguments: Any, **keywords: Any) -> Any:
-        if keywords.get("dir_fd") is None:
-            self._note(path)
+        self._note(path, keywords.get("dir_fd"))
         return self._real(path, *arguments, **keywords)
 
 

@@ -31,7 +31,7 @@ def watch() -> None:
     if not path or hasattr(environment, "_cudabuild_watcher"):
         return
     watcher = environment._cudabuild_watcher = _Watcher(path)
-    get, iterate = environment.__getitem__, environment.__iter__
+    get, iterate, show = environment.__getitem__, environment.__iter__, environment.__repr__
 
     def watched_get(self: object, name: Any) -> Any:
         watcher.note_name(name, sys._getframe())
@@ -40,7 +40,12 @@ def watch() -> None:
     def watched_iterate(self: object) -> Iterator[Any]:
         return iter(watcher.note_listing(list(iterate(self)), sys._getframe()))
 
+    def watched_show(self: object) -> Any:
+        watcher.note_listing([], sys._getframe())
+        return show(self)
+
     environment.__getitem__, environment.__iter__ = watched_get, watched_iterate
+    environment.__repr__ = watched_show
 
 
 def is_own_code(frame: FrameType, source: str) -> bool:
