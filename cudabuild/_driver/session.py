@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from pathlib import Path
 
 from .._batch.allocation import temporary_folder
+from .._batch.job_log import is_job_log
 from .._compile.debugging import for_ordinary_package
 from .._compile.service import CompileOptions, CompileService
 from .._core import supervise
@@ -71,6 +72,9 @@ class Session:
         self._console = call.console
         is_brief = call.request.builds_for_python and not call.console.verbose
         screens = [stream for stream in (1, 2) if is_brief and os.isatty(stream) and os.isatty(2)]
+        # A log in a spare folder stays behind on the node.
+        self._is_in_job_log = is_brief and not call.storage.notes and is_job_log(2, call.environ)
+        screens += [2] if self._is_in_job_log else []
         self.dumps = Dumps(call.console.forward, screens)
         self._cancel = threading.Event()
         self._cleanup = contextlib.ExitStack()
@@ -236,7 +240,7 @@ class Session:
         if step.action is not Action.BUILD:
             return self.run(argv, env)
         frontend, hook = self.plan.survey.call.frontend, self.hook
-        holds_errors = frontend.error_start is not None
+        holds_errors = frontend.error_start is not None or self._is_in_job_log
         while True:  # each round takes another package out of isolation
             output = HeldErrors(frontend.error_start, self.dumps.write)
             words = frontend.with_isolation(argv, hook.isolation, self.folder)

@@ -185,6 +185,18 @@ def test_the_script_keeps_text_as_text_and_the_status_comes_back(login):
     assert "one line" in login.refusal("submit", "--print", "--account=a\nb", "make")
 
 
+def test_a_jobs_log_gets_the_first_error_and_a_file_of_the_scripts_gets_all(login):
+    script = "print(*['chatter'] * 130, sep='\\n', flush=True)\nimport os\nos.system('gcc -c a.c')"
+    write(login.folder / "p/setup.py", f"{script}\nexit(1)\n")
+    write(login.folder / "p/a.c", "int first = one;\n")
+    build = f"{CUDABUILD} pip install --no-index --no-build-isolation ./p"
+    write(login.folder / "job", f"#!/bin/bash\n{build} 2> errors\n{build}\n")
+    login.run("sbatch", "--wait", "--output=log", "job", status=1)
+    log = (login.folder / "log").read_text()
+    assert "chatter" not in log and "first error: a.c:1" in log and "left out here" in log, log
+    assert (login.folder / "errors").read_text().count("chatter") == 130
+
+
 def many_files(shell, *options):
     tree = tools.copy("packages/tiny", shell.folder)
     for number in range(FILES):
