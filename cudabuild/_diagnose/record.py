@@ -26,7 +26,7 @@ _RECORDER = (
 
 def jit_recorder(storage: Storage, python: Path | None) -> list[str]:
     """Give the command with which ninja's shim records a build that has no parent."""
-    places = [f"--state-dir={storage.state}", f"--cache-dir={storage.cache}"]
+    places = [f"--state-dir={storage.state}", f"--cache-dir={storage.common}"]
     start = [*cudabuild_command()[:-1], "-c", _RECORDER, str(PACKAGE_FOLDER.parent)]
     return [*start, *places, *([f"--python={python}"] if python else [])]
 

@@ -84,6 +84,10 @@ def test_any_ninja_that_a_program_reads_is_explained_and_keeps_its_status(shell)
     write(shell.folder / "jit/a.c", "int main() { return missing(); }\n")
     rule = "rule cc\n  command = $$CC -w $in -o $out\nbuild a: cc a.c\n"
     write(shell.folder / "jit/build.ninja", rule)
+    (cache := shell.folder / "lab").mkdir()
+    cache.chmod(0o2770)  # a group's, and the only one that the site allows
+    site = write(shell.folder / "site.toml", f"cache_dir = '{cache}'\nlocked = ['cache_dir']\n")
+    shell.env["CUDABUILD_SITE_CONFIG"] = str(site)
     program = "import subprocess; exit(subprocess.call(['ninja', '-C', 'jit']))"
     done = shell.cudabuild(sys.executable, "-c", program, status=1)
     assert "ninja: build stopped" in done.stdout and "first error: " in done.stderr
