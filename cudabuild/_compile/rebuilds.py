@@ -49,7 +49,9 @@ def keeping_in_step(
     view, settings = read_view(env[VIEW_VARIABLE]), ShimSettings.parse(read_settings(env))
     if shim:
         settings = settings.replace(
-            debug_info=shim.debug_info, compile_commands=shim.compile_commands
+            debug_info=shim.debug_info,
+            compile_commands=shim.compile_commands,
+            interpreter_cflags=shim.interpreter_cflags,
         )
     program = os.path.basename(argv[0])
     seen = build_folder.with_assignments(argv[1:], env) if program.endswith("make") else env

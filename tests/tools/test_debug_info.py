@@ -130,3 +130,15 @@ def test_a_project_with_cuda_and_no_torch_gets_it_and_an_ordinary_package_does_n
         assert "not rebuilt" not in said
         assert gpu_debug_info(next(project.glob("quick.*.so"))) == expected
     assert [path.parent for path in tree.folder.glob("*/compile_commands.json")] == [project]
+
+
+def test_setup_py_and_pip_agree_on_what_a_tree_was_built_with(tree):
+    tree.venv()
+    extension = f"Extension('p', ['p.c'], ['{tools.TORCH_SITE}/torch/include'])"
+    script = f"from setuptools import *\nif False: import torch\nsetup(ext_modules=[{extension}])"
+    write(tree.folder / "p/setup.py", script)
+    write(tree.folder / "p/p.c")
+    write(tree.folder / "p/k.cu")
+    tree.cudabuild("--no-verify", "python", "setup.py", "build", cwd=tree.folder / "p")
+    said = tree.cudabuild("--no-verify", "--debug", "pip", "install", "./p").stderr
+    assert "for a change of --debug\n" in said
