@@ -19,6 +19,8 @@ from .._runtime.rewrite.usage import USED_IN
 _log = logging.getLogger(__name__)
 UNUSED_DAYS = 90
 _NAMES_A_VIEW = re.compile(rb"/views/([0-9a-f]{20})")
+# Logs and histories name views too, and lie in the home, above every build folder, for years.
+_TELLS_OF_THE_PAST = re.compile(r"(\.log|\.out|\.err|\.[oe]\d+|_history)$")
 _TEXT_SAMPLE = 4096
 _TEXT_SEARCHED = 8 << 20  # a build file names its compilers early, and data may lie beside it
 _MOST_FILES = 20_000
@@ -81,7 +83,7 @@ def _views_named_in(folder: Path) -> set[str]:
 
 
 def _text_of(path: Path) -> bytes:
-    if not path.is_file():
+    if _TELLS_OF_THE_PAST.search(path.name) or not path.is_file():
         return b""
     with path.open("rb") as file:
         start = file.read(_TEXT_SAMPLE)

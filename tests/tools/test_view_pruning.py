@@ -29,6 +29,7 @@ def test_a_view_stays_while_a_build_folder_names_it(shell):
     compiler = shell.json("env", cwd=elsewhere)["env"]["CC"]
     view, unused = view_of(compiler), view_of(shell.json("env", CXX="g++-11")["env"]["CC"])
     write(project / "settings.mk", f"CC = {compiler}\n")
+    write(shell.folder / "slurm-7.out", f"{unused}/host/cc/gcc -c a.c\n")
     shell.run("make", cwd=project / "sub")  # only the shim learns of this folder
 
     for one in (view, unused):
