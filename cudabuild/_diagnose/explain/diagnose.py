@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from ..._core.files import read_start
 from ..._core.finding import ERROR, WARNING, Finding, Severity
 from ..._core.fix import Fix
 from . import reader, signatures
@@ -16,6 +17,7 @@ from .scan import REAL_ERROR, Hit, Scan
 
 _LONGEST_SHOWN = 400
 _MOST_FINDINGS = 3
+_INLINE_SOURCES = ("main.cpp", "cuda.cu")
 _PLACE = re.compile(r"(?P<file>[^:()]+\.\w+)[:(](?P<line>\d+)(\)|:\d+)?: (fatal )?error")
 # Headers of others, and sources that an installer or nvcc has put in a temporary folder.
 _NOT_THE_PROJECTS = re.compile(r"^/.*/include/|-packages/|/pip-\w+-|/(sdists|git)-v\d|tmpxft_")
@@ -83,6 +85,12 @@ def _is_mere_noise(hit: Hit, first_error: str) -> bool:
     return hit.signature.weak and is_compile_error and first_error != hit.line
 
 
+def _is_inline_source(file: Path) -> bool:
+    """torch's load_inline writes its texts to these files, in the folder where it builds."""
+    rules = read_start(file.with_name("build.ninja")) if file.name in _INLINE_SOURCES else ""
+    return f"-DTORCH_EXTENSION_NAME={file.parent.name}" in rules and "/main.cpp" in rules
+
+
 def _unknown_cause(line: str, code: Sequence[str]) -> Finding:
     if not line:
         fix = Fix.advice("check that it is the right log")
@@ -91,7 +99,10 @@ def _unknown_cause(line: str, code: Sequence[str]) -> Finding:
     place = _PLACE.match(line)
     if place and not _NOT_THE_PROJECTS.search(place["file"]):
         cause = f"{Path(place['file']).name} does not compile"
-        advice = f"mend line {place['line']} of {place['file']}; if it builds elsewhere,"
+        advice = f"mend line {place['line']} of {place['file']}"
+        if _is_inline_source(Path(place["file"])):
+            advice += " in the text that you give load_inline, which writes that file anew"
+        advice += "; if it builds elsewhere,"
     shown = "\n  ".join(text[:_LONGEST_SHOWN] for text in [line, *code])
     fix = Fix.advice(f"{advice} `cudabuild doctor --probe` tests the tools")
     return Finding("unknown", ERROR, f"{cause}\n  first error: {shown}", fix)
