@@ -67,7 +67,11 @@ def _restore(call: Call, installs: Sequence[Install]) -> int:
         command = [*plain_install(installs[0].python, call.environ), *missing]
         console.say(f"they also need ordinary packages: {shlex.join(command)}", urgent=True)
     names = ", ".join(install.extension.name for install in installs)
-    console.say(f"restored {names}, {'with the differences above' if differences else 'as frozen'}")
+    how = "with the differences above" if differences else "as frozen"
+    extensions = (install.extension for install in installs)
+    if unpinned := [one.name for one in extensions if restoring.is_from_folder(one)]:
+        how += f"; but a folder is built as it is now, with any edits: {', '.join(unpinned)}"
+    console.say(f"restored {names}, {how}")
     return 0
 
 

@@ -13,12 +13,14 @@ from .._core.fix import Fix
 from .._core.fix_text import render
 from .._core.process import Environ
 from .._core.requirements import canonical_name, path_of_url
+from .._core.settings import Settings
 from .._frontends.frozen_install import extension_options, plain_install
 from .._frontends.reinstall import by_name_from_source
 from .._host.installed import Distribution, list_distributions
 from .._host.python import TargetPython
 from .._package.frozen import Extension
 from .._package.plain_values import is_plain_config_setting, is_plain_variable
+from .._package.provenance import SWITCHES
 from .freezing import describe_extension
 from .frozen_setup import Nearest, find_nearest
 from .survey import Call, Survey, survey
@@ -76,8 +78,12 @@ def _plan_install(extension: Extension, nearest: Nearest) -> Install:
     applied = {n: value for n, value in unset.items() if is_plain_variable(n, value, environ)}
     options = list(nearest.options)
     for setting, is_on in extension.settings.items():
-        if setting not in {*call.config.origins, *call.config.locks}:
-            options.append(f"--{'' if is_on else 'no-'}{setting.replace('_', '-')}")
+        if setting not in _users_switches(call):
+            options.append(_flag(setting, is_on))
+    for setting, is_on in _users_switches(call).items():
+        if is_on != extension.settings.get(setting, getattr(Settings(), setting)):
+            flags = _flag(setting, not is_on), _flag(setting, is_on)
+            differences.append(f"{name} was built with {flags[0]}, and you have {flags[1]}")
     present = list_distributions(python.path).get(name)
     command = [
         *plain_install(python, environ),
@@ -89,6 +95,21 @@ def _plan_install(extension: Extension, nearest: Nearest) -> Install:
         return install._replace(command=[])
     withheld = {n: value for n, value in unset.items() if n not in applied}
     return install._replace(obstacles=list(_obstacles(install, withheld)))
+
+
+def _users_switches(call: Call) -> dict[str, bool]:
+    chosen = {*call.config.origins, *call.config.locks}
+    return {setting: getattr(call.settings, setting) for setting in SWITCHES if setting in chosen}
+
+
+def _flag(setting: str, is_on: bool) -> str:
+    return f"--{'' if is_on else 'no-'}{setting.replace('_', '-')}"
+
+
+def is_from_folder(extension: Extension) -> bool:
+    """Then nothing tells whether its source is still the one that was frozen."""
+    path = _local_path(extension)
+    return path is not None and os.path.isdir(path) and not extension.commit
 
 
 def _source_words(extension: Extension) -> list[str]:
@@ -142,14 +163,16 @@ def _installed(package: Distribution, found: Survey) -> Extension | None:
 def _is_the_same(package: Distribution, install: Install) -> bool:
     """A folder may have been edited since, so it never is."""
     wanted, here = install.extension, install.nearest.setup
-    present, path = _installed(package, install.nearest.survey), _local_path(wanted)
-    if present is None or (path and os.path.isdir(path) and not wanted.commit):
+    present = _installed(package, install.nearest.survey)
+    if present is None or is_from_folder(wanted):
         return False
+    switches = {**wanted.settings, **_users_switches(install.nearest.survey.call)}
+    settings = {name: on for name, on in switches.items() if on != getattr(Settings(), name)}
     variables = {name: install.environ.get(name, v) for name, v in wanted.variables.items()}
     return (
         (present.version, present.url) == (wanted.version, wanted.url)
         and present.source_digest == (wanted.source_digest or present.source_digest)
-        and (present.variables, present.settings) == (variables, wanted.settings)
+        and (present.variables, present.settings) == (variables, settings)
         and present.config_settings == wanted.config_settings
         and present.setup.archs == here.archs
         and present.setup.toolchain.items() <= here.toolchain.items()

@@ -121,8 +121,9 @@ def read_setup(table: Table, place: str) -> Setup:
 def read_extension(table: Table, shared: Setup, place: str, folder: Path) -> Extension:
     """`place` is for errors. A source that is a relative path starts at `folder`."""
     source = table.get("source")
-    if isinstance(source, str) and re.match(r"\.{0,2}/|\.$", source) and source.isprintable():
-        table = {**table, "source": Path(os.path.abspath(folder / source)).as_uri()}
+    if isinstance(source, str) and re.match(r"(\.{0,2}|~)/|\.$", source) and source.isprintable():
+        path = os.path.abspath(folder / os.path.expanduser(source))
+        table = {**table, "source": Path(path).as_uri()}
     entry = _Reader(table, place, {*Extension._fields, *Setup._fields} - {"setup"})
     extension = Extension(
         name=canonical_name(entry.text("name", is_needed=True)),

@@ -56,6 +56,11 @@ def test_the_users_choices_win_and_a_missing_torch_comes_first(shell):
     assert "and here are 9.0 (--arch)" in plan and "was '2', and yours is '3'" in plan
     assert "QUICK_LEVEL=" not in plan and "install torch==2.6.0\n" in plan
 
+    (shell.folder / "home/copy").mkdir()
+    text = FROM_ELSEWHERE.replace('"index"', '"~/copy"')
+    plan = shell.cudabuild("--debug", "restore", "--dry-run", "-", input=text).stdout
+    assert f"{shell.folder}/home/copy" in plan and "--no-debug, and you have --debug" in plan
+
 
 def test_a_file_runs_no_program(shell):
     shell.with_toolkit().venv()
