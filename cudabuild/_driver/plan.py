@@ -21,6 +21,7 @@ from .._frontends.request import Activity, NativeTool, Request
 from .._host.modules import library_folders
 from .._host.python import TargetPython
 from .._host.system import SYSTEM_LIBRARY_FOLDERS
+from .._package.makefile_toolkit import toolkit_variables
 from .._package.placeholders import fill_placeholders
 from .._package.repairs import for_subject, write_rules
 from .._package.spec import BuildInputs, package_variables
@@ -172,6 +173,10 @@ def _command_facts(survey: Survey, view: View, has_new_torch: bool) -> CommandFa
             root = view.folder if name == "cuda" else view.prefix_of(component)
             roots[toolchain.kinds[name].configure] = root
     for_make: dict[str, str] = {}
+    folder, cuda = call.request.source_folder, toolchain.cuda
+    if call.settings.repair and call.request.tool is NativeTool.MAKE and folder and cuda:
+        argv = call.frontend.argv
+        for_make = toolkit_variables(folder, argv, cuda.root, view.folder, call.environ)
     for recipe in filter(None, (subject.recipe for subject in survey.subjects)):
         for_make |= fill_placeholders(recipe.make_variables, view)
     return CommandFacts(

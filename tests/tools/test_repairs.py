@@ -35,7 +35,8 @@ from setuptools import setup
 from torch.utils.cpp_extension import BuildExtension, CUDAExtension
 
 os.environ["TORCH_CUDA_ARCH_LIST"] = "3.7+PTX;7.5"
-modules = [CUDAExtension("tiny", ["binding.cpp", "kernel.cu"])] if torch.cuda.is_available() else []
+tiny = CUDAExtension("tiny", ["binding.cpp", "kernel.cu"], include_dirs=["include"])
+modules = [tiny] if torch.cuda.is_available() else []
 if os.getenv("ASK"):
     query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
     assert subprocess.check_output(query) == b"9.0\\n"
@@ -50,6 +51,51 @@ float first(const at::Tensor& tensor) {
   return AT_DISPATCH_ALL_TYPES_AND_HALF(tensor.type(), "first", [&] {
     return float(*tensor.data<scalar_t>()) + THCCeilDiv(3, 2);
   });
+}
+"""
+CHANGED_CALLS = """#include <initializer_list>
+#include <cuda.h>
+#include <cuda_runtime.h>
+#include <stdio.h>
+int main() {
+  cudaDeviceProp all[2], *first = all;
+  for (int n : {0, 1}) cudaGetDeviceProperties(&all[n], n);
+  CUdevprop other;
+  other.clockRate = 7;
+  printf("%d %d %d", all[1].clockRate, first->computeMode, other.clockRate);
+  cudaMemPrefetchAsync(all, 1, 1);
+  cudaMemAdvise(all, 1, cudaMemAdviseSetPreferredLocation, cudaCpuDeviceId);
+  CUcontext context;
+  return cuCtxCreate(&context, 4, int(1));
+}
+"""
+# The real libraries answer only where there is a GPU.
+TWO_GPUS = """#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <stdio.h>
+cudaError_t show(cudaMemLocation at) {
+  at.type == cudaMemLocationTypeHost ? printf("; host") : printf("; device %d", at.id);
+  return cudaSuccess;
+}
+cudaError_t cudaGetDeviceCount(int* count) { *count = 2; return cudaSuccess; }
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* its, int device) {
+  *its = {};
+  its->uuid.bytes[15] = device + 1;
+  return cudaSuccess;
+}
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device) {
+  *value = which * 1000 + device;
+  return cudaSuccess;
+}
+cudaError_t cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation at, unsigned, cudaStream_t) {
+  return show(at);
+}
+cudaError_t cudaMemAdvise(const void*, size_t, cudaMemoryAdvise, cudaMemLocation at) {
+  return show(at);
+}
+CUresult cuCtxCreate(CUcontext*, CUctxCreateParams*, unsigned flags, CUdevice device) {
+  printf("; flags %u on %d", flags, device);
+  return CUDA_SUCCESS;
 }
 """
 
@@ -86,6 +132,34 @@ def test_an_old_program_builds_and_follows_its_files(old):
     assert f'{old.folder}/src/../include/old.h(2): error: identifier "mistake"' in said
 
 
+def test_lines_that_link_or_make_no_object_are_repaired_too(old):
+    write(old.folder / "include/old.h", HEADER)
+    write(old.folder / "src/main.cu", KERNEL)
+    write(old.folder / "src/caller.cu", "#include <bitset>\nstd::bitset<1> own;\n" + CALLER)
+    write(old.folder / "src/plain.c", "#include <float.h>\nfloat most = FLT_MAX;\n")
+    write(old.folder / "k.cu", "#include <cub/iterator/counting_input_iterator.cuh>\n")
+    makefile = """CUDA = /usr/local/cuda-7.5
+all:
+\t$(CUDA)/bin/nvcc -arch=sm_52 src/main.cu src/caller.cu src/plain.c -o app
+\tnvcc -arch=compute_30 -ptx k.cu
+\tnvcc -M k.cu -o k.deps
+"""
+    write(old.folder / "Makefile", makefile)
+    said = old.cudabuild("make", CUDABUILD_ARCH="80,90").stderr
+    assert "added CUDA=" in said and "repair: included <bitset>" in said
+    assert old.run("./app").stdout == "1 2 9"
+    assert ".target sm_80" in (old.folder / "k.ptx").read_text()
+    listed = (old.folder / "k.deps").read_text()
+    assert "cub/config.cuh" in listed and "repairs-v1" not in listed
+
+
+def test_calls_that_cuda_13_changed_keep_their_meaning(old):
+    write(old.folder / "a.cpp", CHANGED_CALLS)
+    write(old.folder / "runtime.cpp", TWO_GPUS)
+    old.cudabuild("nvcc", "a.cpp", "runtime.cpp", "-cudart=none", "-o", "app")
+    assert old.run("./app").stdout == "13001 20000 7; device 1; host; flags 4 on 1"
+
+
 def test_a_file_is_built_for_the_gpus_that_have_its_instructions(old):
     write(old.folder / "a.cu", '__global__ void k() { asm("wgmma.fence.sync.aligned;"); }\n')
     assert "for sm_90a alone" in nvcc(old, "-arch=sm_90a")
@@ -111,10 +185,13 @@ def test_a_package_that_looks_for_a_gpu_gets_its_gpu_code(old):
     old.venv()
     tree = tools.copy("packages/tiny", old.folder)
     write(tree / "setup.py", GATED)
+    write(tree / "include/own.h")
+    write(tree / "kernel.cu", "#include <own.h>\n" + (tree / "kernel.cu").read_text())
     old.cudabuild("pip", "install", "--no-deps", tree, ASK=1)
     assert gpu_code(next(old.site.glob("tiny*.so"))) == {"sm_90"}
     stamp = json.loads((old.site / "tiny-1.dist-info/cudabuild.json").read_text())
-    assert "nvidia-smi" in stamp["repairs"][0] and "added sm_90" in stamp["repairs"][-1]
+    assert "nvidia-smi" in stamp["repairs"][0] and "added sm_90" in str(stamp["repairs"])
+    assert "include beside setup.py" in str(stamp["repairs"])
 
     shutil.rmtree(tree / "build")
     old.run("git", "apply", input=old.cudabuild("patch", tree).stdout, cwd=tree)

@@ -7,7 +7,7 @@ import os
 from ..protocol import AheadResult, ClaimObject, Rewritten, ShimSettings
 from ..rewrite import light_json as json
 from ..rewrite.changes import Change
-from ..rewrite.programs import say
+from ..rewrite.programs import compiler_environment, say
 from ..rewrite.search_paths import is_inside
 from ..rewrite.unit import SOURCE_ENDINGS, is_probe
 from . import choices
@@ -15,11 +15,13 @@ from .client import Parent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     from ..rewrite.inputs import ViewFacts
     from ..rewrite.unit import Product, Unit
     from .ledger import Entry
+    from .process import Outcome
 
 
 class Executor:
@@ -146,8 +148,6 @@ class Executor:
     def compile(self, unit: Unit, argv: list[str], environ: dict[str, str]) -> int:
         """Make the unit's object, print the compiler's output, and return its exit status."""
         from .compile import Compiler
-        from .process import EndWith
-        from .repairing import run_with_repairs
 
         if unit.uses_torch and "CUDABUILD_OUTER" in environ:
             from ..hook.unhooked import refuse_foreign_torch
@@ -155,10 +155,31 @@ class Executor:
             refuse_foreign_torch(argv, environ)
         if made := self._claim(unit, argv):
             return self._conclude(made.status, os.fsencode(made.stdout), os.fsencode(made.stderr))
+        compiler = Compiler(self._view, self._settings, environ, self._parent)
+        return self._run_and_repair(compiler.run, unit, argv, environ)
+
+    def run_other_line(self, unit: Unit, argv: list[str], environ: dict[str, str]) -> int:
+        """Run a line that also links, has several sources, or makes no object. It is not cached."""
+        from .process import run_and_capture
+
+        def run(_unit: Unit, words: list[str]) -> Outcome:
+            return run_and_capture(words, compiler_environment(environ), as_shown=True)
+
+        return self._run_and_repair(run, unit, argv, environ)
+
+    def _run_and_repair(
+        self,
+        run: Callable[[Unit, list[str]], Outcome],
+        unit: Unit,
+        argv: list[str],
+        environ: dict[str, str],
+    ) -> int:
+        from .process import EndWith
+        from .repairing import run_with_repairs
+
         with EndWith(self._settings.owner):
-            compiler = Compiler(self._view, self._settings, environ, self._parent)
             outcome, repairs = run_with_repairs(
-                compiler.run, unit, argv, self._view, self._settings, environ
+                run, unit, argv, self._view, self._settings, environ
             )
         changes = [Change(kind="repaired", subject=says) for says in repairs]
         if changes and not self.report(changes, uses_nvcc=False):

@@ -111,6 +111,9 @@ def _run_compiler(
         return executor.compile(unit, command.argv, command.environ)
     if executor and is_watched:
         executor.note_reads(role == "nvcc", command.argv, command.environ)
+    other = command.other_unit
+    if executor and other and all_settings.get("repairs") and not (is_inside or other.is_probe):
+        return executor.run_other_line(other, command.argv, command.environ)
     return programs.replace_process(command.argv, programs.compiler_environment(command.environ))
 
 

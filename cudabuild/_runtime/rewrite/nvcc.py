@@ -26,9 +26,9 @@ from .unit import (
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _QUERIES = {"version", "help", "list-gpu-code", "list-gpu-arch"}
 _MAKES_OBJECT = {"compile", "device-c", "device-w"}
-_OTHER_PHASES = {
-    *"cuda cubin fatbin ptx optix-ir ltoir preprocess device-link lib".split(),
-    *"generate-dependencies generate-nonsystem-dependencies".split(),
+_ONLY_DEPFILE = {"generate-dependencies", "generate-nonsystem-dependencies"}
+_OTHER_PHASES = _ONLY_DEPFILE | {
+    *"cuda cubin fatbin ptx optix-ir ltoir preprocess device-link lib".split()
 }
 _MAKES_DEPFILE = {
     "generate-dependencies-with-compile",
@@ -39,12 +39,7 @@ _NOT_IN_OBJECT = _MAKES_DEPFILE | {
     "threads",
 }
 _ENDINGS = {"cubin": ".cubin", "fatbin": ".fatbin", "ptx": ".ptx", "optix-ir": ".optixir"}
-_MAKES_NOTHING = {
-    "dryrun",
-    "preprocess",
-    "generate-dependencies",
-    "generate-nonsystem-dependencies",
-}
+_MAKES_NOTHING = _ONLY_DEPFILE | {"dryrun", "preprocess"}
 _FOR_PREPROCESSOR = {
     "include-path": "-I",
     "system-include": "-isystem",
@@ -99,7 +94,9 @@ def rewrite(
     if is_link:
         line = _fix_run_paths(line, view, settings, environ, changes)
 
-    unit, products = _find_unit(line, program, view.folder, environ), []
+    unit = _find_unit(line, program, view.folder, environ)
+    unit, other = (unit, None) if _makes_one_object(line) else (None, unit)
+    products = []
     if not names & _MAKES_NOTHING:
         ending = next((_ENDINGS[name] for name in _ENDINGS if name in names), ".o")
         output, inputs = last_value(line, "output-file", ""), values(line, INPUT)
@@ -108,7 +105,12 @@ def rewrite(
         words = flatten(line)  # which holds the variables' flags too
         environ = {name: value for name, value in environ.items() if name not in _FLAG_VARIABLES}
     return Command(
-        argv=[program, *words], environ=environ, changes=changes, unit=unit, products=products
+        argv=[program, *words],
+        environ=environ,
+        changes=changes,
+        unit=unit,
+        other_unit=other,
+        products=products,
     )
 
 
@@ -260,26 +262,39 @@ def _fix_run_paths(
     return line + [nvcc_flags.to_linker(f"-rpath={path}") for path in users + ours]
 
 
+def _makes_one_object(line: list[Argument]) -> bool:
+    names = {argument.name for argument in line}
+    return (
+        bool(names & _MAKES_OBJECT) and not names & _OTHER_PHASES and len(values(line, INPUT)) == 1
+    )
+
+
 def _find_unit(
     line: list[Argument], program: str, view_folder: str, environ: dict[str, str]
 ) -> Unit | None:
+    """Give none for a line that could not be tried again with a copy of its sources."""
     names = {argument.name for argument in line}
-    sources = values(line, INPUT)
-    if not names & _MAKES_OBJECT or names & _OTHER_PHASES or "dryrun" in names:
-        return None
-    if len(sources) != 1 or not sources[0].endswith(SOURCE_ENDINGS):
+    sources = [name for name in values(line, INPUT) if name.endswith(SOURCE_ENDINGS)]
+    if not sources or names & {"dryrun", "run", "preprocess"}:
         return None
     output = last_value(line, "output-file", default_output(sources[0]))
     flags = flatten([argument for argument in line if argument.name not in _NOT_IN_OBJECT])
     inner_tools = [os.path.join(view_folder, name) for name in _INNER_TOOLS]
     depfile = last_value(line, "dependency-output", default_depfile(output))
+    has_depfile = bool(names & (_MAKES_DEPFILE | _ONLY_DEPFILE))
+    if has_depfile and not _makes_one_object(line):  # the copies' names must be taken out of it
+        named = values(line, "output-file") if names & _ONLY_DEPFILE else []
+        named += values(line, "dependency-output")
+        if len(named) != 1 or len(sources) != 1:
+            return None
+        depfile = named[0]
     return Unit(
         source=sources[0],
         output=output,
         flags=flags,
         include_dirs=_include_dirs(line),
         tools=[program, _host_compiler(line, environ), *inner_tools],
-        depfile=depfile if names & _MAKES_DEPFILE else "",
+        depfile=depfile if has_depfile else "",
         is_cuda=True,
         threads=_count_threads(line),
     )
