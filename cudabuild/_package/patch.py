@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from .._core.files import Table
 from .._runtime.repair.memory import Lesson
 from .._runtime.repair.missing_headers import find_in_library
 from .._runtime.repair.rules import Rule, edit, for_missing_header
@@ -20,6 +21,7 @@ _LIKELY_MISSED = {
     r"(?:std::)?u?int(?:8|16|32|64|ptr)_t": "cstdint",
     r"(?:FLT|DBL)_(?:MAX|MIN|EPSILON)": "cfloat",
 }
+_USES_TORCH = re.compile(r'#\s*include\s*[<"](torch|ATen|c10)/')
 _USES_CCCL = re.compile(r'#\s*include\s*[<"](thrust|cub)/')
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx")
 
@@ -30,7 +32,8 @@ def repaired_files(
     """Give the text of each file that changes or is new. `lessons`: of earlier builds."""
     texts = dict(code_files(folder))
     learnt = {lesson.rule for lesson in lessons}
-    every = [Rule.from_dict(row) for row in rule_table(toolchain)]
+    table = rule_table(toolchain)
+    every = [Rule.from_dict(row) for row in table]
     scanned = found_by_scan(folder, toolchain)
     flags = [rule.flag for rule in every if rule.flag and rule.name in {*learnt, *scanned}]
     rules = [rule for rule in every if not rule.flag and (rule.is_certain or rule.name in learnt)]
@@ -40,8 +43,10 @@ def repaired_files(
     wanted: dict[str, list[Rule]] = {}
     for source in (path for path in texts if path.suffix in _SOURCES):
         files = OwnFiles([str(source)], folders, view="/nonexistent")
-        codes = list(files.codes.values())
-        likely = [] if lessons else list(_likely_headers("\n".join(codes), include_dirs))
+        code = "\n".join(files.codes.values())
+        likely = (
+            [] if lessons else [*_likely_rules(code, table), *_likely_headers(code, include_dirs)]
+        )
         fitting = [rule for rule in (*rules, *likely) if files.files_for(rule)]
         for name in files.texts:
             known = wanted.setdefault(name, [])
@@ -64,8 +69,14 @@ def _has_cccl_3(toolchain: Toolchain) -> bool:
     return toolchain.cuda is not None and toolchain.cuda.version >= (13,)
 
 
+def _likely_rules(code: str, table: Sequence[Table]) -> Iterator[Rule]:
+    for row in table:
+        if row["is_likely"] and ("torch" not in row["likely"] or _USES_TORCH.search(code)):
+            yield Rule.from_dict(row)
+
+
 def _likely_headers(code: str, include_dirs: Sequence[str]) -> Iterator[Rule]:
-    if not re.search(r"#\s*include\s*[<\"](torch|ATen|c10)/|#\s*include\s*<stdint\.h>", code):
+    if not (_USES_TORCH.search(code) or re.search(r"#\s*include\s*<stdint\.h>", code)):
         for pattern, header in _LIKELY_MISSED.items():
             for name in sorted(set(re.findall(rf"\b{pattern}\b", code))):
                 yield for_missing_header(name, header)

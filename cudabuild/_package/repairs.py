@@ -30,8 +30,15 @@ def rule_table(toolchain: Toolchain) -> list[Table]:
 
 
 def _for_versions(row: Table, in_use: dict[str, Version]) -> Table:
-    is_certain = any(parse_version(row[part]) <= in_use[part] for part in in_use if part in row)
-    return {**row, "is_certain": is_certain, "headers": _our_headers(row.get("include", ""))}
+    def has_reached(versions: Table) -> bool:
+        return any(parse_version(versions[one]) <= in_use[one] for one in in_use if one in versions)
+
+    return {
+        **row,
+        "is_certain": has_reached(row),
+        "is_likely": has_reached(row.get("likely", {})),
+        "headers": _our_headers(row.get("include", "")),
+    }
 
 
 def _our_headers(included: str) -> dict[str, str]:

@@ -43,10 +43,12 @@ if os.getenv("ASK"):
     assert torch.cuda.get_device_capability(0) == (9, 0)
 setup(name="tiny", version="1", ext_modules=modules, cmdclass={"build_ext": BuildExtension})
 """
-THC = """#include <THC/THC.h>
+THC = """#include <ATen/ATen.h>
+#include <THC/THC.h>
 extern THCState* state;
 float first(const at::Tensor& tensor) {
   AT_CHECK(tensor.defined(), "no tensor");
+  CHECK_EQ(tensor.dim(), 1);
   THCudaCheck(cudaStreamSynchronize(THCState_getCurrentStream(state)));
   return AT_DISPATCH_ALL_TYPES_AND_HALF(tensor.type(), "first", [&] {
     return float(*tensor.data<scalar_t>()) + THCCeilDiv(3, 2);

@@ -101,7 +101,8 @@ def test_a_repair_keeps_the_line_numbers_and_is_needed_once(text):
 def test_every_rule_can_be_read():
     assert len({row["name"] for row in ROWS}) == len(ROWS)
     for row in ROWS:
-        assert row.keys() <= {*Rule.FIELDS, "torch", "cuda"} and re.compile(row["error"])
+        assert row.keys() <= {*Rule.FIELDS, "torch", "cuda", "likely"}
+        assert re.compile(row["error"])
         assert "words" in row or not {"torch", "cuda"} & row.keys()
         groups = re.compile(row["find"]).groups
         assert all(int(n) <= groups for n in re.findall(r"\\(\d)", row.get("becomes", "")))
