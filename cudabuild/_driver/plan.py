@@ -116,7 +116,7 @@ def make_plan(survey: Survey, done: Collection[Action] = ()) -> Plan:
     if call.request.activity is not Activity.PACKAGES:  # else it is said for each package
         changed = {name: v for name, v in for_packages.items() if name in variables.FLAG_VARIABLES}
         notes += [f"{name} is now `{v.value}`: {v.reason}" for name, v in changed.items()]
-    facts = _command_facts(survey, view, has_new_torch=Action.TORCH in done)
+    facts = _command_facts(survey, view, for_command, has_new_torch=Action.TORCH in done)
     steps = _steps(survey, call.frontend.steps(facts, notes), done)
     return Plan(survey, inputs, facts, for_command, for_packages, steps, tuple(notes))
 
@@ -164,7 +164,9 @@ def _repair_variables(survey: Survey) -> dict[str, Variable]:
     return {name: variable for name, variable in mended.items() if not call.environ.get(name)}
 
 
-def _command_facts(survey: Survey, view: View, has_new_torch: bool) -> CommandFacts:
+def _command_facts(
+    survey: Survey, view: View, ours: Collection[str], has_new_torch: bool
+) -> CommandFacts:
     call, toolchain = survey.call, survey.toolchain
     recipes = {item.name: recipe_for_wanted(item, survey.recipes) for item in call.request.wanted}
     roots: dict[str, Path] = {}
@@ -176,7 +178,7 @@ def _command_facts(survey: Survey, view: View, has_new_torch: bool) -> CommandFa
     folder, cuda = call.request.source_folder, toolchain.cuda
     if call.settings.repair and call.request.tool is NativeTool.MAKE and folder and cuda:
         argv = call.frontend.argv
-        for_make = toolkit_variables(folder, argv, cuda.root, view.folder, call.environ)
+        for_make = toolkit_variables(folder, argv, cuda.root, view.folder, {*call.environ, *ours})
     for recipe in filter(None, (subject.recipe for subject in survey.subjects)):
         for_make |= fill_placeholders(recipe.make_variables, view)
     return CommandFacts(

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from .._core.files import read_start
-from .._core.process import Environ
 
 _NAMES = ("GNUmakefile", "makefile", "Makefile")
 _ASSIGNMENT = re.compile(r"(?m)^[ \t]*(?:export\s+|override\s+)*(\w+)[ \t]*([:?+!]*)=(.*)")
@@ -19,7 +18,7 @@ _LISTS_DEPENDENCIES = re.compile(r"\.d\b|\$[({]\w*DEP", re.IGNORECASE)
 
 
 def toolkit_variables(
-    folder: Path, argv: Sequence[str], toolkit: Path, view: Path, environ: Environ
+    folder: Path, argv: Sequence[str], toolkit: Path, view: Path, exported: Collection[str]
 ) -> dict[str, str]:
     """Give a path in the view for each variable that names a missing toolkit, or the chosen one."""
     makefile = next(filter(os.path.isfile, (folder / name for name in _NAMES)), None)
@@ -30,7 +29,7 @@ def toolkit_variables(
         if text is None:  # that file may hold the user's own setting
             return {}
         for name, kind, value in _ASSIGNMENT.findall(text):
-            yields = kind == "?" and name in environ
+            yields = kind == "?" and name in exported
             place = "" if yields or kind == "+" else _in_view(value.strip(), toolkit, view)
             assigned.setdefault(name, set()).add(place)
     return {name: min(all_) for name, all_ in assigned.items() if len(all_) == 1 and min(all_)}

@@ -196,5 +196,5 @@ def test_only_a_makefiles_own_guess_at_cuda_is_replaced(tmp_path, makefile, give
     (tmp_path / "Makefile").write_text(makefile)
     (tmp_path / "own.mk").write_text("A = /sw/cuda\n")
     paths = Path("/toolkit"), Path("/view")
-    assert toolkit_variables(tmp_path, ["make"], *paths, {"MINE": "/sw/cuda"}) == given
+    assert toolkit_variables(tmp_path, ["make"], *paths, {"MINE"}) == given
     assert not toolkit_variables(tmp_path, ["make", "-f", "other"], *paths, {})
