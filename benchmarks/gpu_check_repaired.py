@@ -92,6 +92,7 @@ def check_maskrcnn_benchmark(folder):
 
 def check_stylegan(folder):
     sys.path.insert(0, str(folder / "tree"))
+    importlib.import_module("setuptools")  # for its distutils
     ops = {}
     for name in ("bias_act", "upfirdn2d"):
         ops[name] = importlib.import_module(f"torch_utils.ops.{name}")
