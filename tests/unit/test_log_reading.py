@@ -61,3 +61,12 @@ def test_repeats_in_a_long_log_are_passed_over_but_a_kill_is_not():
 @given(st.binary(max_size=200))
 def test_any_bytes_can_be_read(data):
     assert "\r" not in "".join(reader.blocks(io.BytesIO(data)))
+
+
+def test_a_library_that_is_named_for_a_toolkit_is_not_blamed_on_a_module(shell):
+    log = (
+        "Could not find the quant CUDA binary at PosixPath('/p/libquant_cuda128.so')\n"
+        "/p/libquant_cpu.so: cannot open shared object file: No such file or directory\n"
+    )
+    found = cause(shell, log)
+    assert found["code"] == "library-for-other-cuda" and "CUDA 12.8" in found["fix"]
