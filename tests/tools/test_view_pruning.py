@@ -58,3 +58,11 @@ def test_a_view_that_cannot_tell_of_its_use_always_stays(shell, release):
     age(view_of(compiler), days=1000)
     shell.cudabuild("cache", "prune")
     shell.run(compiler, "-c", write(shell.folder / "a.c"))
+
+
+def test_an_installers_temporary_folders_share_one_note(shell):
+    compiler = shell.json("env")["env"]["CC"]
+    for name in ("pip-install-a/x", "pip-req-build-b", "tmpc.build-temp"):
+        (shell.folder / name).mkdir(parents=True)
+        shell.run(compiler, "--version", cwd=shell.folder / name)
+    assert [link.readlink() for link in (view_of(compiler) / "used-in").iterdir()] == [shell.folder]
