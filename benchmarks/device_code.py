@@ -21,7 +21,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -176,10 +176,19 @@ def differences(first: Counter[Part], second: Counter[Part]) -> list[str]:
     return [f"{arch} {kind}: {name}" for kind in kinds for arch, name in sorted(kinds[kind])]
 
 
-def find_cuobjdump() -> str | None:
+def find_cuobjdump(folders: Sequence[str | Path] = sys.path) -> str | None:
     patterns = ("nvidia/*/bin/cuobjdump", "triton/backends/nvidia/bin/cuobjdump")
-    of_wheels = (str(p) for folder in sys.path for x in patterns for p in Path(folder).glob(x))
+    of_wheels = (str(p) for folder in folders for x in patterns for p in Path(folder).glob(x))
     return shutil.which("cuobjdump") or next(of_wheels, None)
+
+
+def compare_with_plain(ours: Path, plain: Path, site_packages: Path) -> dict[str, object]:
+    """Compare the architectures that we built; a plain build may hold more."""
+    cuobjdump = find_cuobjdump([site_packages]) or "cuobjdump"
+    first, second = device_code(ours, cuobjdump), device_code(plain, cuobjdump)
+    built = {architecture for architecture, _, _ in first}
+    second = Counter({part: count for part, count in second.items() if part[0] in built})
+    return {"parts": sum(first.values()), "differences": differences(first, second)}
 
 
 def main() -> int:

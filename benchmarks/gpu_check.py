@@ -188,12 +188,30 @@ def check_flash_attn(test_file, count):
         yield outcomes["passed"] > 0 and not outcomes["failed"]
 
 
+def check_torch_cluster():
+    import torch_cluster
+
+    x, y = torch.randn(500, 3), torch.randn(100, 3)
+    calls = {
+        "knn": lambda x, y: torch_cluster.knn(x, y, 5),
+        "radius": lambda x, y: torch_cluster.radius(x, y, 0.5, max_num_neighbors=500),
+        "fps": lambda x, _: torch_cluster.fps(x, ratio=0.2, random_start=False),
+        "grid": lambda x, _: torch_cluster.grid_cluster(x, x.new_ones(3)),
+    }
+    for name, call in calls.items():
+        got, expected = call(x.cuda(), y.cuda()).cpu(), call(x, y)
+        if got.dim() == 2:  # pairs, in any order
+            got, expected = got.unique(dim=1), expected.unique(dim=1)
+        yield compare(f"torch-cluster {name}, against its CPU code", got, expected, 0)
+
+
 CHECKS = {
     "apex": check_apex,
     "causal-conv1d": check_causal_conv1d,
     "deepspeed": check_deepspeed,
     "flash-attn": check_flash_attn,
     "mamba-ssm": check_mamba_ssm,
+    "torch-cluster": check_torch_cluster,
     "transformer-engine": check_transformer_engine,
 }
 

@@ -11,7 +11,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import argument_parser, cudabuild, overlay_venv, save_result, timed
+from device_code import compare_with_plain
+from harness import argument_parser, cudabuild, overlay_venv, save_result, site_packages, timed
+from speed import ARCH, plain_environment
 
 from cudabuild._core.files import read_toml
 from cudabuild._host.elf import SharedLibrary
@@ -25,10 +27,9 @@ ctypes.CDLL(sys.argv[1], os.RTLD_NOW)
 """
 
 
-def check_out(row: dict[str, str], tree: Path, clones: Path | None) -> None:
-    shutil.rmtree(tree, ignore_errors=True)
+def check_out(name: str, row: dict[str, str], tree: Path, clones: Path | None) -> None:
     if clones:
-        shutil.copytree(clones / tree.parent.name, tree, symlinks=True)
+        shutil.copytree(clones / name, tree, symlinks=True)
         return
     subprocess.run(["git", "clone", "-q", f"https://github.com/{row['github']}", tree], check=True)
     for words in (["checkout", row["commit"]], ["submodule", "update", "--init", "--recursive"]):
@@ -39,26 +40,50 @@ def changed_files(tree: Path) -> str:
     return subprocess.getoutput(shlex.join(["git", "-C", str(tree), "diff", "--name-only"]))
 
 
-def build(name: str, row: dict[str, str], options) -> dict[str, object]:
-    work = options.work / name
-    tree, log = work / "tree", work / "log"
-    check_out(row, tree, options.clones)
+def prepare(name: str, row: dict[str, str], work: Path, options) -> dict[str, str]:
+    """Make a checkout and a venv in `work`, go where the command runs, and give its variables."""
+    shutil.rmtree(work, ignore_errors=True)
+    check_out(name, row, work / "tree", options.clones)
+    os.chdir(work / "tree" / row.get("folder", ""))
     python = overlay_venv(options.python, work / "venv")
     pip = python.with_name("pip")
     pip.write_text(f"#!{python}\nimport runpy\nrunpy.run_module('pip', run_name='__main__')\n")
     pip.chmod(0o755)
     if "needs" in row:
         subprocess.run([pip, "install", "-q", *row["needs"]], check=True)
-    env = {
+    return {
         **os.environ,
         "PATH": f"{python.parent}:{os.environ['PATH']}",
         "CUDA_HOME": str(options.cuda),
         "CUDA_VISIBLE_DEVICES": "",
+        "CUDABUILD_CACHE_DIR": str(options.work / f"{name}-cache"),
         "PIP_NO_DEPS": "1",  # their dependencies are no part of the build, and pin old torches
         "TORCH_EXTENSIONS_DIR": str(work / "jit"),
     }
+
+
+def build_plainly(name: str, row: dict[str, str], options) -> dict[str, object]:
+    """Run the same command with no prefix, after the diff of `cudabuild patch`."""
+    work = options.work / f"{name}-plain"
+    env = prepare(name, row, work, options)
+    diff = subprocess.check_output(cudabuild("--arch=90", "patch", work / "tree"), env=env)
+    subprocess.run(["git", "-C", work / "tree", "apply", "--allow-empty"], input=diff, check=True)
+    env |= plain_environment(options.python, options.cuda)
+    env |= {"TORCH_CUDA_ARCH_LIST": ARCH, "FORCE_CUDA": "1", "TORCH_NO_COMPILER_WRAPPER": "1"}
+    env["PIP_NO_BUILD_ISOLATION"] = "0"  # pip reads this one as the value of "isolate"
+    env["PATH"] += f":{Path(sys.executable).parent}"  # for ninja, so that both cores are used
+    result = timed(shlex.split(row["command"]), env, work / "log")
+    if result["status"]:
+        return result
+    return result | compare_with_plain(options.work / name, work, site_packages(options.python))
+
+
+def build(name: str, row: dict[str, str], options) -> dict[str, object]:
+    work = options.work / name
+    tree, log, python = work / "tree", work / "log", work / "venv/bin/python"
+    env = prepare(name, row, work, options)
+    shutil.rmtree(env["CUDABUILD_CACHE_DIR"], ignore_errors=True)
     before = changed_files(tree)
-    os.chdir(tree / row.get("folder", ""))
     result = timed(cudabuild("--arch=90", *shlex.split(row["command"])), env, log)
     said = log.read_text(errors="replace")
     libraries = {path.name: path for path in work.rglob("*.so")}.values()
@@ -86,10 +111,13 @@ def main() -> int:
     parser = argument_parser(__doc__, "old-repositories")
     parser.add_argument("--only", nargs="+", choices=rows, default=list(rows))
     parser.add_argument("--clones", type=Path, help="a folder with a checkout of each, by name")
+    parser.add_argument("--plain", action="store_true", help="also build each patched, unprefixed")
     options = parser.parse_args()
     file = options.work / "results.json"
     for name in options.only:
         save_result(file, name, build(name, rows[name], options))
+        if options.plain and "stops" not in rows[name]:
+            save_result(file, f"{name}, plain", build_plainly(name, rows[name], options))
     results = json.loads(file.read_text())
     return 0 if all(results[name]["is_right"] for name in options.only) else 1
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
+from device_code import compare_with_plain
 from harness import (
     argument_parser,
     cudabuild,
@@ -24,7 +25,9 @@ from harness import (
 )
 
 ARCH = "9.0"
-CASES = ("baseline", "compile-sum", "expert", "cold", "new-venv")
+CASES = ("baseline", "compile-sum", "expert", "no-levers", "cold", "new-venv")
+# Narrowing stays on: it only chooses among architectures, and most of a build would be the others.
+LEVERS = ("drop-debug", "trim-headers", "side-by-side", "nvcc-steps", "object-cache", "wheel-cache")
 Result = dict[str, float]
 
 
@@ -88,7 +91,18 @@ def run_case(name: str, case: str, options: argparse.Namespace) -> Result:
     if case == "cold":
         shutil.rmtree(cache, ignore_errors=True)
     env |= {"CUDABUILD_CACHE_DIR": str(cache), "CUDA_HOME": str(options.cuda)}
-    return timed_with_cicc(cudabuild("--arch", ARCH, *pip), env, log)
+    switches = [f"--no-{name}" for name in LEVERS if case == "no-levers"]
+    return timed_with_cicc(cudabuild("--arch", ARCH, *switches, *pip), env, log)
+
+
+def print_device_code(name: str, options: argparse.Namespace) -> None:
+    """Compare what the cold build installed with what each build without levers did."""
+    ours = options.work / f"{name}-cold"
+    for case in ("baseline", "no-levers"):
+        plain = options.work / f"{name}-{case}"
+        if any(ours.rglob("*.so")) and any(plain.rglob("*.so")):
+            found = compare_with_plain(ours, plain, site_packages(options.python))
+            print(f"{name}: device code against {case}:", found)
 
 
 def sum_compile_times(
@@ -159,6 +173,8 @@ def main() -> None:
                 key = f"{name} {options.cores} {case}"
                 save_result(results, key, run_case(name, case, options))
     print_table(json.loads(results.read_text()) if results.exists() else {})
+    for name in options.packages:
+        print_device_code(name, options)
 
 
 if __name__ == "__main__":
