@@ -15,8 +15,8 @@ from .._diagnose.verify.surroundings import Surroundings
 from .._frontends.request import Activity
 from .._host.binaries import uses_torch
 from .._host.installed import Distribution
-from .._package.hook_service import PackageBlocked
 from .._package.job_needs import find_job_needs
+from .._package.met_package import PackageBlocked
 from . import verification
 from .build import Build
 from .outcome import Done, Failed, Outcome, Reason, Replan

@@ -9,7 +9,7 @@ from .._core.finding import Finding
 from .._frontends.protocol import Action, Step
 from .._host.elf import SharedLibrary
 from .._host.installed import Distribution, list_distributions
-from .._package.hook_service import Package
+from .._package.met_package import Package
 from .._package.subjects import Subject
 from .plan import Plan, make_plan
 from .products import Contents

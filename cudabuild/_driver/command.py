@@ -9,7 +9,7 @@ from .._frontends.protocol import Action
 from .._frontends.request import Activity
 from .._package.absent_gpu import absent_gpu_variables
 from .._package.build_environment import BuildEnvironment, forced_rebuild
-from .._package.hook_service import PackageBlocked
+from .._package.met_package import PackageBlocked
 from .._package.spec import make_spec
 from .._package.subjects import Subject
 from .._toolchain.cuda.fetch import will_fetch_toolkit

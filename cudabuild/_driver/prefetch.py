@@ -21,7 +21,7 @@ from .._frontends.prefetch import NeedsNetwork, Prefetcher
 from .._frontends.protocol import Action
 from .._package.build_environment import BuildEnvironment
 from .._package.downloads import Downloads
-from .._package.hook_service import Package
+from .._package.met_package import Package
 from .._package.nvidia_libraries import kind_of, newer_requirements
 from .._package.recipes import Recipe
 from .._toolchain.cuda.fetch import FIRST_WITH_NVCC, is_fetched, toolkit_requirement

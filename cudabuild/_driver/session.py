@@ -29,7 +29,8 @@ from .._frontends.isolation import Isolation
 from .._frontends.protocol import Action, Step
 from .._frontends.request import Activity
 from .._package.build_environment import hook_variables
-from .._package.hook_service import HookService, PackageBlocked
+from .._package.hook_service import HookService
+from .._package.met_package import PackageBlocked
 from .._package.ordinary import Classifier
 from .._package.recipes import Recipe
 from .._package.subjects import Subject, Subjects

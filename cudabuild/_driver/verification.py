@@ -19,9 +19,9 @@ from .._diagnose.verify.surroundings import Surroundings
 from .._host.binaries import SHARED_LIBRARY_NAME, TargetBinaries
 from .._host.installed import Distribution
 from .._host.torch import find_torch
-from .._package.hook_service import Package
 from .._package.job_needs import find_job_needs
 from .._package.library_supply import LibrarySupply
+from .._package.met_package import Package
 from .._package.prebuilt_parts import prebuilt_parts
 from .._toolchain.view import make_view
 from .plan import Plan, make_plan

@@ -9,10 +9,9 @@ import tempfile
 import threading
 import time
 import zipfile
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from .._compile.debugging import for_ordinary_package
 from .._compile.tally import Tally
@@ -34,11 +33,10 @@ from .._runtime.rewrite.record import Record
 from . import backend_variables, parts, provenance, repairs, wheelfile
 from .absent_gpu import absent_gpu_variables
 from .build_environment import BuildEnvironment, forced_rebuild, hook_variables
+from .met_package import Gate, Package, PackageBlocked
 from .ordinary import Classifier, has_gpu_binary
-from .recipes import Recipe
-from .source import Source
 from .source_digest import digest_source
-from .spec import BuildInputs, BuildSpec, make_spec
+from .spec import BuildInputs, make_spec
 from .subjects import Subject
 from .wheel_reuse import WheelReuse
 
@@ -46,57 +44,11 @@ _log = logging.getLogger(__name__)
 _SECONDS_TO_STOP_THE_INSTALLER = 5
 
 
-class PackageBlocked(UserError):
-    """A package that the installer has met cannot be built with this plan."""
-
-    def __init__(self, subject: Subject, findings: list[Finding]) -> None:
-        super().__init__(f"{subject.name} cannot be built yet", "see the findings", 1)
-        self.subject = subject
-        self.findings = findings
-
-
 class _IsolatedInVain(Exception):
     """The installer has isolated an extension from the torch that it must be built against."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
-
-
-class Gate(Protocol):
-    """The driver's say in whether a package may be built."""
-
-    def check(self, subject: Subject) -> list[Finding]:
-        """Give the findings for a package whose source has arrived. Raises PackageBlocked."""
-
-    def provide_libraries(self, recipe: Recipe) -> Iterable[Finding]: ...
-
-
-@dataclass(eq=False)
-class Package:
-    """One source package, as far as its build has come."""
-
-    subject: Subject
-    source: Source
-    spec: BuildSpec
-    reuse: WheelReuse
-    overlay: Path  # for its build requirements
-    inputs: BuildInputs  # with what the installer has added for it
-    tree: Table | None  # its commit, as `provenance` tells it
-    environ: Environ  # of its back end's process, without the hook
-    has_installers_isolation: bool
-    environment: BuildEnvironment | None = None  # if we supply its build requirements
-    prepared: dict[str, str] | None = None  # the variables of its build, once that has begun
-    expected: list[Table] = field(default_factory=list)  # the files of its optional parts
-    wheel: Path | None = None  # once it is built, or taken from the cache
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    @property
-    def request(self) -> Request:
-        return self.inputs.request
-
-    @property
-    def requirements(self) -> list[str]:
-        return self.environment.requirements if self.environment else []
 
 
 @dataclass
