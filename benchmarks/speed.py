@@ -37,6 +37,7 @@ class Package:
     asked: dict[str, str] = field(default_factory=dict)  # what every user sets: what to build
     needed: dict[str, str] = field(default_factory=dict)  # what plain pip needs to succeed
     expert: dict[str, str] = field(default_factory=dict)
+    ours: dict[str, str] = field(default_factory=dict)
     is_serial: bool = False  # plain pip compiles one file at a time
 
 
@@ -52,7 +53,12 @@ PACKAGES = {
         needed={"DS_ACCELERATOR": "cuda"},
         expert={"DS_ENABLE_NINJA": "1"},
     ),
-    "transformer-engine-torch": Package("2.21.0", needed={"NVTE_PYTORCH_FORCE_BUILD": "TRUE"}),
+    "transformer-engine-torch": Package(
+        "2.21.0",
+        needed={"NVTE_PYTORCH_FORCE_BUILD": "TRUE"},
+        # Like plain pip, time the extension alone: its core and a newer cuBLAS are downloads.
+        ours={"CUDABUILD_ADD_LIBRARIES": "0", "CUDABUILD_IGNORE": "all"},
+    ),
     "causal-conv1d": Package("1.7.0", needed={"CAUSAL_CONV1D_FORCE_BUILD": "TRUE"}),
     "torch-spline-conv": Package("1.2.2", **_OF_PYG),
     "torch-cluster": Package("1.6.3", **_OF_PYG),
@@ -90,7 +96,7 @@ def run_case(name: str, case: str, options: argparse.Namespace) -> Result:
     cache = work / f"{name}-cache"
     if case == "cold":
         shutil.rmtree(cache, ignore_errors=True)
-    env |= {"CUDABUILD_CACHE_DIR": str(cache), "CUDA_HOME": str(options.cuda)}
+    env |= {"CUDABUILD_CACHE_DIR": str(cache), "CUDA_HOME": str(options.cuda), **package.ours}
     switches = [f"--no-{name}" for name in LEVERS if case == "no-levers"]
     return timed_with_cicc(cudabuild("--arch", ARCH, *switches, *pip), env, log)
 
