@@ -256,9 +256,10 @@ def test_old_facts_give_the_same_toolchain_as_none(shell, release):
     shell.with_toolkit().venv()
     released(shell, release).run("env")
     assert list(shell.folder.glob(f"{CACHE}/facts-*/*"))
-    with_old_facts = current(shell).json("env")
+    env = ["env", "--memory=4G"]  # the free memory changes, and is among the reasons
+    with_old_facts = current(shell).json(*env)
     shutil.rmtree(shell.folder / CACHE)
-    assert current(shell).json("env") == with_old_facts
+    assert current(shell).json(*env) == with_old_facts
 
 
 @pytest.fixture(scope="module", params=RELEASES)

@@ -164,7 +164,8 @@ def test_uv_isolates_beside_a_nameless_extension_and_fails_as_it_would(place):
     probe(place, "broken", ["absent"])
     plain = place.run(*install, "broken", "second", status=None)
     ours = place.cudabuild(*install, "broken", "second", status=plain.returncode)
-    assert ours.stderr.count(plain.stderr.splitlines()[-1]) == 1
+    of_uv = ours.stderr.partition("cudabuild: the build failed")[0]  # our summary may quote it
+    assert of_uv.count(plain.stderr.splitlines()[-1]) == 1
     assert not list(place.site.glob("second*"))
 
 
