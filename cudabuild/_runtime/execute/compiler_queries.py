@@ -9,6 +9,7 @@ import shlex
 from ..rewrite.programs import compiler_environment, which
 from . import gcc_options
 from .compiler_facts import SEARCH_VARIABLES, CompilerFacts
+from .gcc_specs import check_specs
 from .line import Line, NotRepeatable
 from .nvcc_options import FLAG_VARIABLES
 from .process import run_and_capture
@@ -33,9 +34,12 @@ def query_host_compiler(program: str, flags: list[str], environ: dict[str, str])
     folders = re.findall(r"^ (.*)", search[1], re.M)
     folders += re.findall(r'^ignoring \w+ directory "(.*)"', said, re.M)
     if gcc:
-        if "\nReading specs from " in f"\n{said}":
-            raise NotRepeatable(f"{program} takes options from a specs file")
         programs += _parts_of_gcc(said, environ)
+        if specs := re.findall(r"^Reading specs from (.*)", said, re.M):
+            built_in = run_and_capture([program, "-dumpspecs"], compiler_environment(environ))
+            added, configuring = check_specs(specs, os.fsdecode(built_in.stdout))
+            folders += [folder for folder in added if folder not in folders]
+            programs += configuring
     for path in re.findall(r"^Configuration file: (.*)", said, re.M):
         with open(path, encoding="utf-8", errors="surrogateescape") as file:
             words = shlex.split(file.read(), comments=True)
