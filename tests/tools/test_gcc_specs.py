@@ -1,4 +1,4 @@
-"""A gcc with a specs file, as conda and Spack install it, is cached unless that changes compiles."""
+"""A gcc with a specs file, as conda's and Spack's, is cached unless that changes compiles."""
 
 import shutil
 import time

@@ -15,7 +15,7 @@ from .nvcc_options import FLAG_VARIABLES
 from .process import run_and_capture
 
 _PLAIN_WRAPPER = re.compile(rb'(?:\s*#[^\n]*\n)+\s*exec +"?(/[\w./+-]+)"? +"\$@"\s*')
-_PARTS_OF_GCC = ("cc1", "cc1plus", "as", "specs")
+_PARTS_OF_GCC = ("cc1", "cc1plus", "as")
 _PARTS_OF_NVCC = ("nvcc", "cudafe++", "ptxas", "fatbinary")
 _MAX_WRAPPERS = 4
 
@@ -97,9 +97,10 @@ def _parts_of_gcc(said: str, environ: dict[str, str]) -> list[str]:
     homes = ":".join(re.findall(r"^COMPILER_PATH=(.*)", said, re.M)).split(":")
     parts = [home + name for home in dict.fromkeys(homes) for name in _PARTS_OF_GCC]
     parts.append(which("as", environ))
-    return parts + [
+    wrapped = [
         real for part in filter(os.path.isfile, parts) for real in _follow_wrappers(part)[1:]
     ]
+    return parts + wrapped + [home + "specs" for home in dict.fromkeys(homes)]
 
 
 def _follow_wrappers(program: str) -> list[str]:
