@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from cudabuild._runtime.execute.gcc_specs import check_specs
+from cudabuild._runtime.execute.line import NotRepeatable
+
 from support.tools import write
 
 OF_SPACK = "# Generated\n\n*link_libgcc:\n+ -rpath {0}/lib64\n\n*self_spec:\n+ -B{0}/binutils\n\n"
@@ -34,9 +37,8 @@ class Site:
         write(shell.folder / "Makefile", f"app:\n\t{rule}\n")
         shell.with_toolkit().env |= {"CUDABUILD_HOST_COMPILER": str(self.prefix / "bin/g++")}
 
-    def add(self, text, name="specs"):
-        start = self.built_in if name == "specs" else ""
-        write(self.home / name, start + text.format(self.prefix))
+    def add(self, text):
+        write(self.home / "specs", self.built_in + text.format(self.prefix))
 
     def hits(self):
         time.sleep(0.02)  # the cache distrusts a file as young as the compile
@@ -56,10 +58,8 @@ def test_spacks_is_cached_until_its_assembler_changes(site):
     assert not site.hits()
 
 
-def test_condas_is_cached_until_it_includes_more_or_its_folder_hides_a_header(site):
-    site.add("%include_noerr <conda.specs>\n")
-    assert [site.hits(), site.hits()] == [False, True]
-    site.add(OF_CONDA, "conda.specs")
+def test_condas_is_cached_until_its_folder_hides_a_header(site):
+    site.add(OF_CONDA)
     assert [site.hits(), site.hits()] == [False, True]
     write(site.prefix / "extra/a.h", "#define A 2\n")
     assert not site.hits()
@@ -72,10 +72,19 @@ def test_condas_is_cached_until_it_includes_more_or_its_folder_hides_a_header(si
         "*cc1plus:\n-DMORE\n\n",
         "*cpp:\n+ -include /dev/null\n\n",
         "*cc1_options:\n+ -isystem {0}/extra\n\n",
-        "%rename cc1plus link_more\n\n*cc1plus:\n%(link_more)\n\n",
     ],
 )
 def test_one_that_changes_compiles_is_not_cached(site, text):
     site.add(text)
     assert [site.hits(), site.hits()] == [False, False]
     assert "changes compiles" in site.said
+
+
+def test_a_file_that_condas_gcc_would_include_counts_before_it_exists(site):
+    """Only conda's gcc takes a directive in its main file, so this one does not read it."""
+    files = [str(site.home / name) for name in ("specs", "conda.specs")]
+    site.add("%include_noerr <conda.specs>\n")
+    assert check_specs(files[:1], site.built_in) == ([], files)
+    write(site.home / "conda.specs", "%rename cc1plus link_more\n")
+    with pytest.raises(NotRepeatable, match="%rename"):
+        check_specs(files, site.built_in)
