@@ -214,6 +214,23 @@ def test_a_build_that_reads_the_unknown_is_not_kept(build, code, reason):
         build.inputs_of(code)
 
 
+@pytest.mark.parametrize(
+    ("line", "is_known"),
+    [
+        ("printf '' | $CXX -dM -E -x c++ -", True),
+        ("$CXX -dM -E -x c++ - </dev/null", True),
+        ("printf '' | $CXX -dM -E -include stdio.h -x c++ -", False),
+        ("(sleep 0.3; echo '#include <stdio.h>') | $CXX -dM -E -x c++ -", False),
+    ],
+)
+def test_an_empty_source_on_stdin_reads_nothing(shell, line, is_known):
+    log = write(shell.folder / "journal")
+    shell.with_toolkit().activate("--arch", "90")
+    macros = shell.run("sh", "-c", line, **{journal.VARIABLE: str(log)}).stdout
+    assert "__GNUC__" in macros and ("#define BUFSIZ" not in macros) == is_known
+    assert (b"on stdin" not in log.read_bytes()) == is_known
+
+
 def test_what_a_build_makes_for_itself_is_no_input(build):
     code = (
         "import tempfile; folder = tempfile.mkdtemp(dir='..'); file = pathlib.Path(folder, 'x')\n"

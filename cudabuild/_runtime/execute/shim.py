@@ -212,7 +212,7 @@ class Executor:
         """Tell the wheel cache what a line that is no unit will read."""
         from ..reads.compilers import note_line
 
-        note_line(is_nvcc, argv, environ)
+        note_line(is_nvcc, argv, environ, shares_stdin=True)
 
     def run_ninja(self, argv: list[str], environ: dict[str, str]) -> int:
         from . import ninja

@@ -20,6 +20,8 @@ _SYSTEM_LIBRARIES = [
     for folder in (f"lib/{_TRIPLET}", "lib64", "lib")
 ]
 _NAMES_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
+_FORCE_A_HEADER = ("-include", "-imacros", "--include", "--imacros")
+_MILLISECONDS_FOR_STDIN = 2000
 _HELPERS = ("as", "ld", "cc1", "cc1plus", "collect2")
 _OTHER_LANGUAGES = (".s", ".S", ".sx", ".f", ".F", ".f90", ".F90", ".ptx", ".i", ".ii", ".h")
 
@@ -38,8 +40,13 @@ def note_unit(unit: Unit, files: list[str] | None, environ: dict[str, str]) -> N
         journal.note(path, journal.CPU, [unit.source])
 
 
-def note_line(is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
-    """For a line that is no unit: a link, a query, or a test of the compiler."""
+def note_line(
+    is_nvcc: bool, argv: list[str], environ: dict[str, str], shares_stdin: bool = False
+) -> None:
+    """For a line that is no unit: a link, a query, or a test of the compiler.
+
+    `shares_stdin`: the compiler will read this process's stdin.
+    """
     path, pieces = environ[journal.VARIABLE], _split(argv[1:])
     journal.note_if_script(path, which(argv[0], environ))
     outputs = _values(pieces, ("-o", "--output-file"))
@@ -59,7 +66,9 @@ def note_line(is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
         _note_search(path, _values(pieces, _HEADER_OPTIONS), environ)
     unlisted = [name for name in inputs if name.endswith(_OTHER_LANGUAGES)]
     if pieces.count("-") > _values(pieces, _NAMES_AN_OUTPUT).count("-"):
-        unlisted.append("a source on stdin")
+        forces_a_header = is_nvcc or any(piece.startswith(_FORCE_A_HEADER) for piece in pieces)
+        if forces_a_header or not (shares_stdin and _is_stdin_empty()):
+            unlisted.append("a source on stdin")
     headers = _list_headers(argv, environ) if sources and not is_nvcc else None
     if headers is None:
         unlisted += sources
@@ -67,6 +76,18 @@ def note_line(is_nvcc: bool, argv: list[str], environ: dict[str, str]) -> None:
         journal.note(path, journal.HEADERS, map(_absolute, headers))
         journal.note(path, journal.MISSED, (name for name in headers if not os.path.exists(name)))
     journal.note(path, journal.UNSEEN, [f"not all that {name} reads is known" for name in unlisted])
+
+
+def _is_stdin_empty() -> bool:
+    """So it is when a setup.py asks for the compiler's macros. This takes nothing from it."""
+    import select
+
+    watcher = select.poll()
+    watcher.register(0, select.POLLIN)
+    events = watcher.poll(_MILLISECONDS_FOR_STDIN)
+    if events == [(0, select.POLLHUP)]:
+        return True
+    return events == [(0, select.POLLIN)] and os.path.samestat(os.fstat(0), os.stat(os.devnull))
 
 
 def _note_helpers(path: str, names: list[str], environ: dict[str, str]) -> None:
