@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 import time
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from .ahead_process import (
     put_in_place,
     remove_outdated,
     remove_waiting,
+    was_edited_since,
 )
 from .compile_lines import real_name
 from .forecast import File, Forecast
@@ -26,6 +28,7 @@ from .tally import Tally
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_RANKINGS = 2.0
+_LACKS_EMBEDDED_FILE = re.compile(r"Error: (file not found|can't open)|incbin|#\s*embed")
 
 
 @dataclass(eq=False)
@@ -119,6 +122,9 @@ class Scheduler:
             if result and result.argv != claim.argv:
                 _log.debug("%s was compiled ahead with another line", job.line.source)
                 return None
+            if result and result.status == 0 and was_edited_since(job):
+                _log.debug("%s has changed since it was compiled ahead", job.line.source)
+                return None
             if result and result.status == 0:
                 put_in_place(job, result)
             return result
@@ -182,6 +188,8 @@ class Scheduler:
             result = process.run()
         finally:
             with self._changed:
+                if result and result.status != 0 and _LACKS_EMBEDDED_FILE.search(result.stderr):
+                    result = None  # by its turn, an earlier link may have made that
                 job.result, job.is_done = result, True
                 del self._running[job]
                 if result and job in build.files:

@@ -108,6 +108,12 @@ def put_in_place(job: Job, result: AheadResult) -> None:
     os.replace(f"{waiting}.o", job.line.output)
 
 
+def was_edited_since(job: Job) -> bool:
+    """The waiting object has the time at which its compile began. Raises OSError."""
+    began = os.stat(f"{job.line.output}{job.task.suffix}.o").st_mtime_ns
+    return os.stat(job.line.source).st_ctime_ns > began
+
+
 def remove_outdated(job: Job) -> None:
     """So that ninja cannot change its mind, and link an object that is being written over."""
     if job.task.is_under_ninja and job.task.owns_output and not os.path.islink(job.line.output):

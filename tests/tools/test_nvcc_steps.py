@@ -108,6 +108,7 @@ def test_steps_leave_what_nvcc_leaves_and_serve_other_architectures(shell, proje
 FAILURES = {
     "preprocessor": ('#ifndef __CUDA_ARCH__\n#include "missing.h"\n#endif', SM_90),
     "first cicc": ("static int unused;\n#ifdef __CUDA_ARCH__\nerror;\n#endif", f"{SM_80} {SM_90}"),
+    "with threads": ("__global__ void k() { undeclared(); }", f"{SM_90} --threads 4"),
     "ptxas": ('__global__ void k() { asm volatile("nonsense;"); }', SM_90),
 }
 
@@ -119,6 +120,19 @@ def test_a_failure_is_nvccs(shell, project, step):
     left, _ = build(shell, project, f"a.cu -MD {architectures}")
     assert left["status"] != "0\n"
     assert left == build_plainly(shell, project, f"a.cu -MD {architectures}")
+
+
+@pytest.mark.parametrize("options", [f"--threads 4 -MD {SM_80} {SM_90}", f"{SM_80} {SM_90}"])
+def test_warnings_are_nvccs_with_threads_and_with_no_dependency_file(shell, project, options):
+    write(project / "a.cu", KERNELS)
+    line = f"a.cu -isystem system --extended-lambda -Xptxas -v {options}"
+    left, changes = build(shell, project, line, "--no-object-cache")
+    assert "#177-D" in left["stderr"] and "ptxas info" in left["stderr"]
+    assert SIDE_BY_SIDE in changes
+    plain = build_plainly(shell, project, line)
+    for result in (left, plain):  # nvcc's threads end in any order
+        result["stderr"] = sorted(result["stderr"].splitlines())
+    assert left == plain
 
 
 def test_two_objects_from_the_same_cached_steps_can_be_linked(shell, project):

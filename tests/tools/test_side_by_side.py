@@ -256,3 +256,17 @@ def test_two_packages_build_side_by_side_one_of_them_editable(shell, installer):
     shell.cudabuild("--no-verify", *installer, "install", *options, first, "-e", second, MEET=6)
     assert values(shell.site) == values(second, "n?.*so") == [1, 2, 3]
     assert len(starts(shell)) == 6
+
+
+@pytest.mark.parametrize("place", ["host.cpp", "blob.h"])
+def test_a_file_that_embeds_an_earlier_extension_waits_for_it(shell, place):
+    del shell.env["CXX"]
+    more = "extensions = [extension(1), Extension('host', ['host.cpp'])]"
+    tree = package(shell, more, host='#include "blob.h"\n')
+    suffix = shell.run("python", "-c", "import _imp; print(_imp.extension_suffixes()[0])").stdout
+    write(tree / "blob.h")
+    write(tree / place, f'asm(".incbin \\"lib/m1{suffix.strip()}\\"");\n')
+    for version in ("first", "second"):
+        write(tree / "value.cpp", f'#include <string>\nextern const char v[] = "{version} one";\n')
+        shell.cudabuild("python", "setup.py", "build_ext", "-f", "-b", "lib", cwd=tree)
+        assert f"{version} one".encode() in next(tree.glob("lib/host*.so")).read_bytes()

@@ -72,3 +72,26 @@ def test_what_is_left_out_is_not_compiled_and_an_error_is_the_plain_compilers(tr
     write(tree.folder / "main.cpp", MAIN.replace("PASTED(ne)", "PASTED(on)"))
     said = make(tree, "main.cpp", status=2)
     assert "in expansion of macro" in said and "torch's declarations" not in said
+
+
+def test_a_source_in_another_encoding_is_converted_once(tree):
+    text = MAIN.replace("PASTED(ne)", 'int(sizeof("\xe9"))')
+    (tree.folder / "main.cpp").write_bytes(text.encode("latin-1"))
+    make(tree, "main.cpp", flags="-finput-charset=ISO-8859-1")
+    assert tree.run("./app").stdout.endswith(" 3")
+
+
+def test_a_warning_that_is_an_error_still_stops_the_build(tree):
+    more = "#define TWO(x) x++; x++\nint f(int x) { if (x) TWO(x); return x; }\n"
+    write(tree.folder / "main.cpp", MAIN + more)
+    assert "multistatement-macros" in make(tree, "main.cpp", flags="-Wall -Werror", status=2)
+
+
+def test_any_folders_name_and_a_name_in_a_pragma_allow_trimming(tree):
+    (tree.folder / "jos\xe9").mkdir()
+    (tree.folder / "torch").rename(tree.folder / "jos\xe9/torch")
+    more = "void f() {\n#pragma omp parallel num_threads(at::unused(1))\n;\n}\n"
+    write(tree.folder / "main.cpp", MAIN + more)
+    line = "$(CXX) -I jos\xe9/torch/include -fopenmp -c main.cpp -o main.o"
+    write(tree.folder / "Makefile", f"app:\n\t{line}\n")
+    assert "torch's declarations" in tree.cudabuild("-v", "make").stderr

@@ -11,10 +11,12 @@ from ..reads import journal
 from ..rewrite import gcc, nvcc, programs
 from ..rewrite.inputs import RewriteSettings, ViewFacts, read_settings, read_view
 from ..rewrite.unit import Unit
+from .digests import read_regular_file
 from .line import NotRepeatable
 from .process import AnonymousFile
 from .repeatable import check_outputs, read_line
 from .shim import Executor
+from .source_text import check_embeds_nothing
 
 
 def run_task(task: AheadTask) -> AheadResult | Fault:
@@ -32,6 +34,7 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
         return Fault(text="it is no plain compile of one file")
     waiting = unit.output + task.suffix
     try:
+        check_embeds_nothing(unit.source, read_regular_file(unit.source))
         _take_on_limits(int(task.process.split()[0]))
         started = _time_by_file_system(waiting + ".o")
         own, argv = _choose_outputs(task, unit, command.argv, view, command.environ)
@@ -39,6 +42,10 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
         return Fault(text=str(error))
     executor = Executor(view, {**settings, "side_by_side": False})  # or it would wait for itself
     status, stdout = _compile(executor, own, argv, command.environ)
+    if status == 0 and executor.may_have_embedded:  # which an earlier link may be about to write
+        for made in filter(None, (own.output, own.depfile)):
+            os.unlink(made)
+        return Fault(text="it may embed a file")
     if status == 0:
         _put_aside(waiting, own, unit)
         os.utime(waiting + ".o", ns=(started, started))  # so that any edit since then is newer

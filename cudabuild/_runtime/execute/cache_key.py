@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-_VERSION = 1  # raise it to retire all entries
+_VERSION = 2  # raise it to retire all entries
 # Only paths that the compiler follows are renamed: one inside a -D is part of the program.
 _PATH_OPTIONS = (SOURCE, *FOLDER_OPTIONS, *HEADER_OPTIONS, "compiler-bindir")
 

@@ -15,7 +15,7 @@ from .client import Parent
 from .compiler_facts import find_facts
 from .digests import digest_value
 from .header_trace import can_trace, split_trace
-from .line import NotRepeatable
+from .line import MayEmbedAFile, NotRepeatable
 from .object_cache import ObjectCache
 from .process import KILLED, AnonymousFile, Outcome, run_and_capture
 from .repeatable import Repeatable, check_outputs, read_line
@@ -46,6 +46,7 @@ class Compiler:
         self._environ = environ
         self._parent = parent
         self._store = _open_store(settings, parent)
+        self.may_have_embedded = False  # a file, as far as it has been noticed
 
     def run(self, unit: Unit, argv: list[str]) -> Outcome:
         """Make the unit's object. A full or damaged cache costs speed, never the build."""
@@ -105,6 +106,7 @@ class Compiler:
         return ObjectCache(self._store, key, job, roots, environ, bool(settings.wheel_site))
 
     def _report(self, unit: Unit, error: Exception) -> None:
+        self.may_have_embedded |= isinstance(error, MayEmbedAFile)
         if isinstance(error, NotRepeatable):
             self._parent.report_fault(f"{unit.source} is not cached: {error}")
         else:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class Executor:
+    may_have_embedded = False  # a file, in its last compile
+
     def __init__(self, view: ViewFacts, settings: dict[str, Any]) -> None:
         self._view = view
         self._settings = ShimSettings.parse(settings)
@@ -156,7 +158,9 @@ class Executor:
         if made := self._claim(unit, argv):
             return self._conclude(made.status, os.fsencode(made.stdout), os.fsencode(made.stderr))
         compiler = Compiler(self._view, self._settings, environ, self._parent)
-        return self._run_and_repair(compiler.run, unit, argv, environ)
+        status = self._run_and_repair(compiler.run, unit, argv, environ)
+        self.may_have_embedded = compiler.may_have_embedded
+        return status
 
     def run_other_line(self, unit: Unit, argv: list[str], environ: dict[str, str]) -> int:
         """Run a line that also links, has several sources, or makes no object. It is not cached."""

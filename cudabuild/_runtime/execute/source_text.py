@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 
-from .line import NotRepeatable
+from .line import MayEmbedAFile, NotRepeatable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,9 +66,13 @@ def _join_lines(text: bytes) -> bytes:
 
 
 def _check_for_unlisted_inputs(path: str, text: bytes) -> None:
-    lower = text.lower()  # as the assembler reads its directives
+    check_embeds_nothing(path, text)
     if _CLOCKS.search(text):
         raise NotRepeatable(f"{path} may use the date or the time")
+
+
+def check_embeds_nothing(path: str, text: bytes) -> None:
+    lower = text.lower()  # as the assembler reads its directives
     if (
         b"incbin" in lower
         or b".incbin" in lower.translate(None, _NOT_IN_ASSEMBLY)
@@ -76,7 +80,7 @@ def _check_for_unlisted_inputs(path: str, text: bytes) -> None:
         or _ASSEMBLER_INCLUDE.search(lower)
         or _READS_A_FILE.search(text)
     ):
-        raise NotRepeatable(f"{path} may read a file that is no header")
+        raise MayEmbedAFile(f"{path} may read a file that is no header")
 
 
 def _add(lookups: Lookups, header: bytes, path: str | None) -> None:

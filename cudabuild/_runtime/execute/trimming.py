@@ -20,6 +20,13 @@ if TYPE_CHECKING:
     from .repeatable import Repeatable
 
 
+# These make errors of warnings that look at macros and indentation.
+_ERRORS_OF_LAYOUT = (
+    *("-Werror", "-Werror=all"),
+    *("-Werror=misleading-indentation", "-Werror=multistatement-macros"),
+)
+
+
 def run_trimmed(
     run: Callable[[list[str], dict[str, str]], Outcome],
     job: Repeatable,
@@ -29,6 +36,9 @@ def run_trimmed(
     view_folder: str,
     parent: Parent,
 ) -> Outcome:
+    if option := _needs_the_source(job):
+        parent.report_fault(f"{job.unit.source} keeps all of torch's headers: it has {option}")
+        return run(argv, environ)
     options = _wrapper_options(job, settings, environ)
     if not options:
         return run(argv, environ)
@@ -55,6 +65,15 @@ def run_trimmed(
         first = os.fsdecode(next(errors, b""))
         parent.report_fault(f"{source} compiles only with all of torch's headers: {first}")
     return plain
+
+
+def _needs_the_source(job: Repeatable) -> str:
+    """Give an option with which gcc would treat a preprocessed text otherwise. nvcc's always is."""
+    for word in job.line.preprocessing:
+        is_converted_twice = "-finput-charset" in word
+        if is_converted_twice or (word in _ERRORS_OF_LAYOUT and not job.unit.is_cuda):
+            return word
+    return ""
 
 
 def _wrapper_options(job: Repeatable, settings: ShimSettings, environ: dict[str, str]) -> list[str]:

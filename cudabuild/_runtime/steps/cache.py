@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from ..execute.store import Store
 
-_VERSION = 1  # raise it to retire all entries
+_VERSION = 2  # raise it to retire all entries
 
 
 class Result(Record):

@@ -25,6 +25,7 @@ from .task import Module, Task
 
 _BY_SIGNAL = range(129, 193)  # not 255, with which ptxas fails
 _NOT_STARTED = (126, 127)
+_FAILED_WITH_THREADS = 255
 _PROGRAMS = {CUDAFE: "cudafe++", CICC: "cicc", PTXAS: "ptxas"}
 
 
@@ -56,6 +57,8 @@ class Steps:
         outcome = _join(module.plan.warnings, [task.outcome for task in tasks if task.outcome])
         _check_failure(outcome, tasks, cores)
         self._report(tasks, cores)
+        if module.plan.has_threads and outcome.status not in (0, KILLED):
+            outcome.status = _FAILED_WITH_THREADS
         return outcome
 
     def _describe(

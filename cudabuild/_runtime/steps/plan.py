@@ -10,7 +10,7 @@ from ..execute.process import run_and_capture
 from ..rewrite.record import Record
 
 PREPROCESS, DEPFILE, CUDAFE, CICC, PTXAS, FATBINARY, HOST = "PDFCABH"
-_ORDER = "P+D?[FCA]+BH"
+_ORDER = "(P+D[FCA]+|P[PFCA]+)BH"  # only for a dependency file is all preprocessed first
 _PROGRAMS = {"cudafe++": CUDAFE, "cicc": CICC, "ptxas": PTXAS, "fatbinary": FATBINARY}
 _DEPFILE_STEP = "-- Filter Dependencies -- > "
 _MODULE_ID = "--module_id_file_name"
@@ -36,6 +36,7 @@ class Plan(Record):
     folder: str  # of the temporary files
     variables: dict[str, str]  # that nvcc sets for all steps
     warnings: bytes  # nvcc's own
+    has_threads: bool = False  # then nvcc gives every failure the same status
 
 
 def read_plan(argv: list[str], environ: dict[str, str], folder: str) -> Plan:
@@ -51,7 +52,12 @@ def read_plan(argv: list[str], environ: dict[str, str], folder: str) -> Plan:
         elif variable := re.fullmatch(r"(\w+)=(.*)", line[3:]):
             plan.variables[variable[1]] = variable[2]
         elif not line.startswith(f"#$ rm {folder}/"):
-            plan.steps.append(_read_step(line[3:], folder))
+            # With --threads, nvcc collects each step's output in files. We take it directly.
+            command, redirected, _ = line[3:].partition(f" > {folder}/")
+            plan.has_threads |= bool(redirected)
+            if redirected and not re.search(r"_stdout 2>.*_stderr\s*$", line):
+                raise NotRepeatable("a step's output goes to a file that is not known")
+            plan.steps.append(_read_step(command, folder))
     _check(plan.steps)
     return plan
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from ..execute.digests import read_regular_file
 from ..execute.process import Outcome, run_and_capture
@@ -12,6 +13,9 @@ from .surroundings import temporary_names
 from .task import CachedTask, write_file
 
 _MOST_THREADS = 16
+_KEEPS_FUNCTIONS = re.compile(
+    r'[ "]-(c|-compile-only|-?ewp|-extensible-whole-program|g|-device-debug)[ "]'
+)
 _BYTES_A_THREAD = 1 << 18  # of PTX: about half a second of ptxas's work
 
 
@@ -42,6 +46,8 @@ class Ptxas(CachedTask):
         """Its own option shares out whole kernels. nvcc's of that name changes their code."""
         if not self.step.outputs or "split-compile" in self.step.command:
             return False
+        if self.module.has_fixed_names or _KEEPS_FUNCTIONS.search(self.step.command):
+            return False  # there it does change the code
         said = run_and_capture(["ptxas", "--help"], self.module.environ)
         return b"--split-compile" in said.stdout
 

@@ -37,7 +37,7 @@ def find_regions(text: str, torch_folder: str) -> list[tuple[str, int, int]]:
     for marker in _LINE_MARKER.finditer(text):
         folder = marker[1].rpartition("/")[0]
         if folder not in origins:
-            is_torch = (os.path.realpath(folder) + "/").startswith(below)
+            is_torch = (os.path.realpath(_as_path(folder)) + "/").startswith(below)
             is_standard = re.search(r"/include/([\w-]+/)?c\+\+/\d", folder)
             origins[folder] = TORCH if is_torch else STANDARD_LIBRARY if is_standard else OTHER
         # What these launch must be compiled for the GPU, even if only the host's text names it.
@@ -46,3 +46,8 @@ def find_regions(text: str, torch_folder: str) -> list[tuple[str, int, int]]:
             starts.append((origin, marker.start()))
     ends = [start for _, start in starts[1:]] + [len(text)]
     return [(origin, start, end) for (origin, start), end in zip(starts, ends)]
+
+
+def _as_path(name: str) -> str:
+    """The text has one character for each byte."""
+    return os.fsdecode(name.encode("latin-1"))

@@ -16,6 +16,7 @@ _ATTACHED_PRAGMA = re.compile(
 _PRAGMA_BEFORE_FUNCTION = re.compile(
     r"#pragma (?:nv_exec_check_disable|hd_warning_disable|omp declare)[^\n]*"
 )
+_CODE_IN_PRAGMA = re.compile(r"\n#pragma (?:omp|unroll|GCC unroll) ([^\n]*)")
 _LAUNCH = re.compile(r"<<<(?<!operator<<<)")
 _NOT_SPACE = re.compile(r"\S|$")
 
@@ -42,6 +43,7 @@ def trim(text: str, torch_folder: str) -> str:
     reach = Reach(splitter, pinned)
     for stretch, is_standard in outside:
         reach.add_outside(stretch, is_standard)
+    reach.add_outside(" ".join(_CODE_IN_PRAGMA.findall(text)))
     reach.settle()
     parts, position = [], 1
     for one in _dropped(splitter.found, reach.kept, splitter):
