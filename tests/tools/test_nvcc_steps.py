@@ -203,3 +203,13 @@ def test_a_terminal_gets_colours(shell, project):
     subprocess.run([CUDABUILD, "nvcc", "-c", "a.cu"], cwd=project, env=environ, stderr=theirs)
     os.close(theirs)
     assert re.search(rb"\x1b\[[\d;]+merror", os.read(ours, 1 << 16))
+
+
+def test_ptxas_keeps_one_core_for_relocatable_code(shell, project):
+    body = "".join(f"p[{n}] = p[{n + 1}] * p[{n + 2}] + {n};" for n in range(1500))
+    kernels = (f"__global__ void k{n}(volatile float *p) {{ {body} }}\n" for n in range(2))
+    write(project / "a.cu", "".join(kernels))
+    for option, is_split in (("", True), ("-rdc=true", False)):
+        left, _ = build(shell, project, f"a.cu -MD --no-compress {SM_90} {option}")
+        held = b"".join(part for name, part in left.items() if "fatbin" in name)
+        assert (b"split-compile" in held) == is_split

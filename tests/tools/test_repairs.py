@@ -281,3 +281,22 @@ assert plugin is loaded
     assert done.stdout.startswith("-gencode=arch=compute_80,code=sm_80\n")
     for repair in ("left out 3.0", "left out -lnvToolsExt", "let `import plugin` find"):
         assert f"repair: {repair}" in done.stdout + done.stderr
+
+
+def test_a_copy_of_make_float3_yields_to_cudas(shell):
+    text = """#include <vector_functions.h>
+inline float3 make_float3(const float& x, const float& y, const float& z) {
+  float3 made;
+  made.x = x;
+  made.y = y;
+  made.z = Z;
+  return made;
+}
+int main() { return make_float3(1.f, 2.f, 3.f).z; }
+"""
+    write(shell.folder / "Makefile", "app:\n\t$(CXX) -c a.cpp && $(CXX) a.o -o app\n")
+    write(shell.folder / "a.cpp", text.replace("Z", "-z"))
+    assert "ambiguous" in shell.with_toolkit().cudabuild("--arch=90", "make", status=2).stderr
+    write(shell.folder / "a.cpp", text.replace("Z", "z"))
+    assert "repair: let CUDA's make_float3" in shell.cudabuild("--arch=90", "make").stderr
+    shell.run("./app", status=3)

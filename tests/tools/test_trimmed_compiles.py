@@ -88,8 +88,7 @@ def test_a_warning_that_is_an_error_still_stops_the_build(tree):
 
 
 def test_any_folders_name_and_a_name_in_a_pragma_allow_trimming(tree):
-    (tree.folder / "jos\xe9").mkdir()
-    (tree.folder / "torch").rename(tree.folder / "jos\xe9/torch")
+    write(tree.folder / "jos\xe9/torch/include/torch/all.h", HEADER + "inline void spare() {}\n")
     more = "void f() {\n#pragma omp parallel num_threads(at::unused(1))\n;\n}\n"
     write(tree.folder / "main.cpp", MAIN + more)
     line = "$(CXX) -I jos\xe9/torch/include -fopenmp -c main.cpp -o main.o"
