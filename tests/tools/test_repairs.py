@@ -295,6 +295,7 @@ inline float3 make_float3(const float& x, const float& y, const float& z) {
 int main() { return make_float3(1.f, 2.f, 3.f).z; }
 """
     write(shell.folder / "Makefile", "app:\n\t$(CXX) -c a.cpp && $(CXX) a.o -o app\n")
+    write(shell.folder / "kernel.cu")  # so that it is a CUDA project
     write(shell.folder / "a.cpp", text.replace("Z", "-z"))
     assert "ambiguous" in shell.with_toolkit().cudabuild("--arch=90", "make", status=2).stderr
     write(shell.folder / "a.cpp", text.replace("Z", "z"))
