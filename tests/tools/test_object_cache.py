@@ -31,6 +31,7 @@ SOURCE = """#include "own.h"
 #endif
 """
 OUTPUTS = ("a.o", "a.d")
+TOO_YOUNG = "changed during the compile, or just before it"
 
 
 class Build:
@@ -60,8 +61,11 @@ class Build:
 
     def hits(self, line, compare=OUTPUTS, **variables):
         """Return whether it hit, having checked that it left what a compile leaves."""
-        before = self.service.tally.cached
+        before, doubts = self.service.tally.cached, self.log.text.count(TOO_YOUNG)
         ours = self.run(line, **variables)
+        if self.log.text.count(TOO_YOUNG) > doubts:  # a busy machine widens that margin
+            time.sleep(1)
+            ours = self.run(line, **variables)
         if compare:
             uncached = self.settings.replace(objects=None).serialise()
             plain = self.run(line, **variables, CUDABUILD_SHIM=uncached)
