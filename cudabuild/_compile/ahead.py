@@ -186,10 +186,10 @@ class Scheduler:
         result = None
         try:
             result = process.run()
+            if result and result.status != 0 and _LACKS_EMBEDDED_FILE.search(result.stderr):
+                result = None  # by its turn, an earlier link may have made that
         finally:
             with self._changed:
-                if result and result.status != 0 and _LACKS_EMBEDDED_FILE.search(result.stderr):
-                    result = None  # by its turn, an earlier link may have made that
                 job.result, job.is_done = result, True
                 del self._running[job]
                 if result and job in build.files:

@@ -102,15 +102,14 @@ def _read_terminal(ours: int, theirs: int) -> bytes:
 
 def put_in_place(job: Job, result: AheadResult) -> None:
     """Raises OSError."""
-    waiting = job.line.output + job.task.suffix
     if result.depfile:
-        shutil.move(f"{waiting}.d", result.depfile)
-    os.replace(f"{waiting}.o", job.line.output)
+        shutil.move(f"{job.waiting}.d", result.depfile)
+    os.replace(f"{job.waiting}.o", job.line.output)
 
 
 def was_edited_since(job: Job) -> bool:
     """The waiting object has the time at which its compile began. Raises OSError."""
-    began = os.stat(f"{job.line.output}{job.task.suffix}.o").st_mtime_ns
+    began = os.stat(f"{job.waiting}.o").st_mtime_ns
     return os.stat(job.line.source).st_ctime_ns > began
 
 
@@ -124,4 +123,4 @@ def remove_outdated(job: Job) -> None:
 def remove_waiting(job: Job) -> None:
     for ending in (".o", ".d"):
         with contextlib.suppress(OSError):  # it was taken, or never made
-            os.unlink(job.line.output + job.task.suffix + ending)
+            os.unlink(job.waiting + ending)

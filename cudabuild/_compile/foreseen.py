@@ -27,6 +27,11 @@ class Job:
     is_done: bool = False
     result: AheadResult | None = None
 
+    @property
+    def waiting(self) -> str:
+        """The name, less `.o` or `.d`, under which its files wait for their turn."""
+        return self.line.output + self.task.suffix
+
 
 class Names:
     """The names that one build_ext has used so far.

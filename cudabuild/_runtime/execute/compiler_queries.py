@@ -94,13 +94,13 @@ def _query(argv: list[str], environ: dict[str, str]) -> str:
 
 
 def _parts_of_gcc(said: str, environ: dict[str, str]) -> list[str]:
-    homes = ":".join(re.findall(r"^COMPILER_PATH=(.*)", said, re.M)).split(":")
-    parts = [home + name for home in dict.fromkeys(homes) for name in _PARTS_OF_GCC]
+    homes = dict.fromkeys(":".join(re.findall(r"^COMPILER_PATH=(.*)", said, re.M)).split(":"))
+    parts = [home + name for home in homes for name in _PARTS_OF_GCC]
     parts.append(which("as", environ))
     wrapped = [
         real for part in filter(os.path.isfile, parts) for real in _follow_wrappers(part)[1:]
     ]
-    return parts + wrapped + [home + "specs" for home in dict.fromkeys(homes)]
+    return parts + wrapped + [home + "specs" for home in homes]
 
 
 def _follow_wrappers(program: str) -> list[str]:
