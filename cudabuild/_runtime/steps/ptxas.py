@@ -47,7 +47,7 @@ class Ptxas(CachedTask):
         if not self.step.outputs or "split-compile" in self.step.command:
             return False
         if self.module.has_fixed_names or _KEEPS_FUNCTIONS.search(self.step.command):
-            return False  # there it does change the code
+            return False  # it changes relocatable code, and may change the others
         said = run_and_capture(["ptxas", "--help"], self.module.environ)
         return b"--split-compile" in said.stdout
 
