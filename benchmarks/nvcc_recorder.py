@@ -8,6 +8,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +19,23 @@ CMAKE_PROBE = re.compile(r"CMakeScratch|CMakeTmp|CompilerId")
 
 def option_value(words: list[str], *names: str) -> str | None:
     return next((value for name, value in zip(words, words[1:]) if name in names), None)
+
+
+def put_behind_shims(recorder: list, folder: Path, cuda: Path, env: dict) -> dict[str, str]:
+    """Put a recorder where a site puts its wrapper scripts, and give the variables for that."""
+    folder.mkdir()
+    for name, program in (("nvcc", cuda / "bin/nvcc"), ("g++", shutil.which("g++"))):
+        words = shlex.join(map(str, [*recorder, program]))
+        (folder / name).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+        (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{env['PATH']}", "CXX": f"{folder}/g++", "CUDA_HOME": str(cuda)}
+
+
+def write_empty_object(command: list[str], source: str) -> None:
+    output = option_value(command, "-o")
+    Path(output).write_bytes(b"")
+    if depfile := option_value(command, "-MF", "--dependency-output"):
+        Path(depfile).write_text(f"{output}: {source}\n")
 
 
 def main() -> int:
@@ -34,11 +53,7 @@ def main() -> int:
     elif os.path.exists(settings["object"]):
         sys.exit("recipe_checks: the chosen file is compiled, so the build ends here")
     else:
-        # An empty object lets the build go on to the chosen file.
-        Path(output).write_bytes(b"")
-        depfile = option_value(command, "-MF", "--dependency-output")
-        if depfile:
-            Path(depfile).write_text(f"{output}: {sources[0]}\n")
+        write_empty_object(command, sources[0])  # so that the build goes on to the chosen file
     if is_nvcc:
         call = {"source": sources[0], "flags": command[1:], "status": status}
         if is_chosen and status == 0:

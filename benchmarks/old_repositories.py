@@ -18,6 +18,7 @@ from speed import ARCH, plain_environment
 from cudabuild._core.files import read_toml
 from cudabuild._host.elf import SharedLibrary
 
+REPOSITORIES = read_toml(Path(__file__).with_suffix(".toml"))
 LOAD = """import ctypes, os, sys, torch
 try:
     ctypes.CDLL("libcuda.so.1")
@@ -28,6 +29,8 @@ ctypes.CDLL(sys.argv[1], os.RTLD_NOW)
 
 
 def check_out(name: str, row: dict[str, str], tree: Path, clones: Path | None) -> None:
+    """Start a work folder afresh, with the checkout in it."""
+    shutil.rmtree(tree.parent, ignore_errors=True)
     if clones:
         shutil.copytree(clones / name, tree, symlinks=True)
         return
@@ -41,9 +44,7 @@ def changed_files(tree: Path) -> str:
 
 
 def prepare(name: str, row: dict[str, str], work: Path, options) -> dict[str, str]:
-    """Make a checkout and a venv in `work`, go where the command runs, and give its variables."""
-    shutil.rmtree(work, ignore_errors=True)
-    check_out(name, row, work / "tree", options.clones)
+    """Make a venv beside the checkout, go where the command runs, and give its variables."""
     os.chdir(work / "tree" / row.get("folder", ""))
     python = overlay_venv(options.python, work / "venv")
     pip = python.with_name("pip")
@@ -62,12 +63,17 @@ def prepare(name: str, row: dict[str, str], work: Path, options) -> dict[str, st
     }
 
 
+def apply_patch(tree: Path, env: dict[str, str]) -> None:
+    diff = subprocess.check_output(cudabuild("--arch=90", "patch", tree), env=env)
+    subprocess.run(["git", "-C", tree, "apply", "--allow-empty"], input=diff, check=True)
+
+
 def build_plainly(name: str, row: dict[str, str], options) -> dict[str, object]:
     """Run the same command with no prefix, after the diff of `cudabuild patch`."""
     work = options.work / f"{name}-plain"
+    check_out(name, row, work / "tree", options.clones)
     env = prepare(name, row, work, options)
-    diff = subprocess.check_output(cudabuild("--arch=90", "patch", work / "tree"), env=env)
-    subprocess.run(["git", "-C", work / "tree", "apply", "--allow-empty"], input=diff, check=True)
+    apply_patch(work / "tree", env)
     env |= plain_environment(options.python, options.cuda)
     env |= {"TORCH_CUDA_ARCH_LIST": ARCH, "FORCE_CUDA": "1", "TORCH_NO_COMPILER_WRAPPER": "1"}
     env["PIP_NO_BUILD_ISOLATION"] = "0"  # pip reads this one as the value of "isolate"
@@ -81,6 +87,7 @@ def build_plainly(name: str, row: dict[str, str], options) -> dict[str, object]:
 def build(name: str, row: dict[str, str], options) -> dict[str, object]:
     work = options.work / name
     tree, log, python = work / "tree", work / "log", work / "venv/bin/python"
+    check_out(name, row, tree, options.clones)
     env = prepare(name, row, work, options)
     shutil.rmtree(env["CUDABUILD_CACHE_DIR"], ignore_errors=True)
     before = changed_files(tree)
@@ -107,7 +114,7 @@ def build(name: str, row: dict[str, str], options) -> dict[str, object]:
 
 
 def main() -> int:
-    rows = read_toml(Path(__file__).with_suffix(".toml"))
+    rows = REPOSITORIES
     parser = argument_parser(__doc__, "old-repositories")
     parser.add_argument("--only", nargs="+", choices=rows, default=list(rows))
     parser.add_argument("--clones", type=Path, help="a folder with a checkout of each, by name")

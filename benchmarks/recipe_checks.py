@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness import argument_parser, cudabuild, fetch_sdist, overlay_venv, save_result, timed
+from nvcc_recorder import put_behind_shims
 
 RECORDER = Path(__file__).absolute().with_name("nvcc_recorder.py")
 # Keep the packages' own downloads from going out, and our caches from keeping empty objects.
@@ -84,21 +85,14 @@ CHECKS = [
 
 
 def recording_environment(check: Check, work: Path, cuda: Path) -> dict[str, str]:
-    """Put the recorder where a site puts its wrapper scripts, so that the shims call it."""
     settings = work / "recorder.json"
     places = {"tree": work, "calls": work / "calls.jsonl", "object": work / "compiled.o"}
     settings.write_text(json.dumps({**places, "compile": check.compile}, default=str))
-    (work / "bin").mkdir()
-    for name, program in (("nvcc", cuda / "bin/nvcc"), ("g++", shutil.which("g++"))):
-        words = shlex.join(map(str, [sys.executable, "-IS", RECORDER, settings, program]))
-        (work / "bin" / name).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
-        (work / "bin" / name).chmod(0o755)
+    recorder = [sys.executable, "-IS", RECORDER, settings]
     return {
         **os.environ,
         **OFFLINE,
-        "PATH": f"{work}/bin:{os.environ['PATH']}",
-        "CXX": f"{work}/bin/g++",
-        "CUDA_HOME": str(cuda),
+        **put_behind_shims(recorder, work / "bin", cuda, dict(os.environ)),
         "XDG_DATA_HOME": str(work / "state"),
         "XDG_CACHE_HOME": str(work / "cache"),
     }
