@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 import threading
 import time
 from dataclasses import dataclass, field
@@ -15,10 +14,10 @@ from .._runtime.rewrite.remembered import VIEW_VARIABLE
 from .ahead_process import (
     AheadProcess,
     check_same_surroundings,
+    find_edited_input,
     put_in_place,
     remove_outdated,
     remove_waiting,
-    was_edited_since,
 )
 from .compile_lines import real_name
 from .forecast import File, Forecast
@@ -28,7 +27,6 @@ from .tally import Tally
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_RANKINGS = 2.0
-_LACKS_EMBEDDED_FILE = re.compile(r"Error: (file not found|can't open)|incbin|#\s*embed")
 
 
 @dataclass(eq=False)
@@ -122,12 +120,12 @@ class Scheduler:
             if result and result.argv != claim.argv:
                 _log.debug("%s was compiled ahead with another line", job.line.source)
                 return None
-            if result and result.status == 0 and was_edited_since(job):
-                _log.debug("%s has changed since it was compiled ahead", job.line.source)
+            if result and result.status == 0 and (edited := find_edited_input(job, result)):
+                _log.debug("%s has changed since %s was compiled ahead", edited, job.line.source)
                 return None
             if result and result.status == 0:
                 put_in_place(job, result)
-            return result
+            return result and result.replace(inputs=[])  # the shim has no use for them
         except OSError as error:
             _log.debug("cannot put %s in place: %s", output, error)
             return None
@@ -186,8 +184,6 @@ class Scheduler:
         result = None
         try:
             result = process.run()
-            if result and result.status != 0 and _LACKS_EMBEDDED_FILE.search(result.stderr):
-                result = None  # by its turn, an earlier link may have made that
         finally:
             with self._changed:
                 job.result, job.is_done = result, True

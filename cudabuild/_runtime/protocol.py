@@ -327,6 +327,7 @@ class AheadResult(Record):
     status: int
     argv: list[str]  # as rewritten
     depfile: str
+    inputs: list[str]  # a change to one of these since the start makes the object worthless
     stdout: str
     stderr: str = ""
 

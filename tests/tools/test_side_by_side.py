@@ -22,6 +22,15 @@ if [[ $* == *" -c "*.cpp* && $* != *cudafe* ]]; then
 fi
 exec g++ "$@"
 """
+# Edits a header once the two later extensions have their objects.
+EDITING_LINKER = """#!/bin/bash
+for _ in {1..600}; do
+  (( $(find build -name '*.ahead?.o' -size +0 | wc -l) == 2 )) && break
+  sleep 0.05
+done
+echo '#define BASE 20' > base.h
+exec "$@"
+"""
 VALUE = 'extern "C" int value() { return VALUE; }\n'
 SETUP = """
 import os, shutil
@@ -258,8 +267,20 @@ def test_two_packages_build_side_by_side_one_of_them_editable(shell, installer):
     assert len(starts(shell)) == 6
 
 
+@pytest.mark.parametrize("options", [[], ["--no-object-cache"]], ids=["cached", "not-cached"])
+def test_a_header_that_is_edited_before_a_files_turn_counts(shell, options):
+    del shell.env["CXX"]
+    more = "extensions[0].extra_link_args = ['-wrapper', './edit']"
+    tree = package(shell, more, value=f'#include "base.h"\n{VALUE.replace("VALUE", "BASE+VALUE")}')
+    write(tree / "base.h", "#define BASE 10\n")
+    write(tree / "edit", EDITING_LINKER, executable=True)
+    build(shell, tree, *options)
+    assert values(tree) == [11, 22, 23]
+
+
+@pytest.mark.parametrize("options", [[], ["--no-object-cache"]], ids=["cached", "not-cached"])
 @pytest.mark.parametrize("place", ["host.cpp", "blob.h"])
-def test_a_file_that_embeds_an_earlier_extension_waits_for_it(shell, place):
+def test_a_file_that_embeds_an_earlier_extension_waits_for_it(shell, place, options):
     del shell.env["CXX"]
     more = "extensions = [extension(1), Extension('host', ['host.cpp'])]"
     tree = package(shell, more, host='#include "blob.h"\n')
@@ -268,5 +289,5 @@ def test_a_file_that_embeds_an_earlier_extension_waits_for_it(shell, place):
     write(tree / place, f'asm(".incbin \\"lib/m1{suffix.strip()}\\"");\n')
     for version in ("first", "second"):
         write(tree / "value.cpp", f'#include <string>\nextern const char v[] = "{version} one";\n')
-        shell.cudabuild("python", "setup.py", "build_ext", "-f", "-b", "lib", cwd=tree)
+        shell.cudabuild(*options, "python", "setup.py", "build_ext", "-fb", "lib", cwd=tree)
         assert f"{version} one".encode() in next(tree.glob("lib/host*.so")).read_bytes()

@@ -1,5 +1,7 @@
 """The real compilers make the same program from a trimmed text, or else get the whole one."""
 
+import re
+
 import pytest
 
 from support import tools
@@ -72,6 +74,20 @@ def test_what_is_left_out_is_not_compiled_and_an_error_is_the_plain_compilers(tr
     write(tree.folder / "main.cpp", MAIN.replace("PASTED(ne)", "PASTED(on)"))
     said = make(tree, "main.cpp", status=2)
     assert "in expansion of macro" in said and "torch's declarations" not in said
+
+
+@pytest.mark.parametrize("source", ["main.cpp", "main.cu"])
+def test_a_trimmed_text_gets_a_larger_heap_unless_the_user_has_limits(tree, source):
+    def heaps(*words, flags=""):
+        write(tree.folder / source, MAIN)
+        make(tree, source, "--no-object-cache", *words, flags=f"-g {flags}")  # -g records options
+        return re.findall(rb"ggc-min-heapsize=(\d+)", (tree.folder / "main.o").read_bytes())
+
+    assert heaps() == [b"524288"]
+    assert heaps("--no-trim-headers") == []
+    assert heaps("prlimit", f"--as={64 << 30}") == []
+    if source == "main.cpp":
+        assert heaps(flags="--param=ggc-min-heapsize=9999") == [b"9999"]
 
 
 def test_a_source_in_another_encoding_is_converted_once(tree):

@@ -10,13 +10,13 @@ from ..protocol import AheadResult, AheadTask, Fault
 from ..reads import journal
 from ..rewrite import gcc, nvcc, programs
 from ..rewrite.inputs import RewriteSettings, ViewFacts, read_settings, read_view
+from ..rewrite.search_paths import is_inside
 from ..rewrite.unit import Unit
-from .digests import read_regular_file
+from .ahead_inputs import find_inputs
 from .line import NotRepeatable
 from .process import AnonymousFile
 from .repeatable import check_outputs, read_line
 from .shim import Executor
-from .source_text import check_embeds_nothing
 
 
 def run_task(task: AheadTask) -> AheadResult | Fault:
@@ -34,7 +34,6 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
         return Fault(text="it is no plain compile of one file")
     waiting = unit.output + task.suffix
     try:
-        check_embeds_nothing(unit.source, read_regular_file(unit.source))
         _take_on_limits(int(task.process.split()[0]))
         started = _time_by_file_system(waiting + ".o")
         own, argv = _choose_outputs(task, unit, command.argv, view, command.environ)
@@ -42,17 +41,25 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
         return Fault(text=str(error))
     executor = Executor(view, {**settings, "side_by_side": False})  # or it would wait for itself
     status, stdout = _compile(executor, own, argv, command.environ)
-    if status == 0 and executor.may_have_embedded:  # which an earlier link may be about to write
-        for made in filter(None, (own.output, own.depfile)):
+    try:
+        inputs = executor.inputs or find_inputs(own, argv, command.environ, status == 0)
+    except (NotRepeatable, OSError) as error:
+        for made in filter(os.path.isfile, (own.output, own.depfile)):
             os.unlink(made)
-        return Fault(text="it may embed a file")
+        return Fault(text=str(error))
+    # A repair writes its copies after the start, and nothing changes them later.
+    copies = [os.path.dirname(settings["repairs"])] if settings.get("repairs") else []
+    paths = (os.path.join(os.getcwd(), name) for name in (unit.source, *inputs))
+    inputs = [path for path in paths if not is_inside(path, copies)]
     if status == 0:
         _put_aside(waiting, own, unit)
         os.utime(waiting + ".o", ns=(started, started))  # so that any edit since then is newer
         if journal.VARIABLE in environ:
             journal.note(environ[journal.VARIABLE], journal.MADE, [os.path.abspath(unit.output)])
     depfile = unit.depfile and os.path.abspath(unit.depfile)
-    return AheadResult(status=status, argv=command.argv, depfile=depfile, stdout=stdout)
+    return AheadResult(
+        status=status, argv=command.argv, depfile=depfile, stdout=stdout, inputs=inputs
+    )
 
 
 def _take_on_limits(build: int) -> None:

@@ -15,7 +15,7 @@ from .client import Parent
 from .compiler_facts import find_facts
 from .digests import digest_value
 from .header_trace import can_trace, split_trace
-from .line import MayEmbedAFile, NotRepeatable
+from .line import NotRepeatable
 from .object_cache import ObjectCache
 from .process import KILLED, AnonymousFile, Outcome, run_and_capture
 from .repeatable import Repeatable, check_outputs, read_line
@@ -46,15 +46,15 @@ class Compiler:
         self._environ = environ
         self._parent = parent
         self._store = _open_store(settings, parent)
-        self.may_have_embedded = False  # a file, as far as it has been noticed
+        self.inputs: list[str] | None = None  # all that the last compile read, if that is known
 
     def run(self, unit: Unit, argv: list[str]) -> Outcome:
         """Make the unit's object. A full or damaged cache costs speed, never the build."""
-        outcome, files = self._fetch_or_compile(unit, argv)
+        outcome, self.inputs = self._fetch_or_compile(unit, argv)
         if outcome.status == 0 and _READS_VARIABLE in self._environ:
             from ..reads.compilers import note_unit
 
-            note_unit(unit, files, self._environ)
+            note_unit(unit, self.inputs, self._environ)
         return outcome
 
     def _fetch_or_compile(self, unit: Unit, argv: list[str]) -> tuple[Outcome, list[str] | None]:
@@ -106,7 +106,6 @@ class Compiler:
         return ObjectCache(self._store, key, job, roots, environ, bool(settings.wheel_site))
 
     def _report(self, unit: Unit, error: Exception) -> None:
-        self.may_have_embedded |= isinstance(error, MayEmbedAFile)
         if isinstance(error, NotRepeatable):
             self._parent.report_fault(f"{unit.source} is not cached: {error}")
         else:

@@ -11,10 +11,6 @@ class NotRepeatable(Exception):
     """Says why a compile cannot be cached, or done on another node."""
 
 
-class MayEmbedAFile(NotRepeatable):
-    """The compile may read a file that no list of headers shows."""
-
-
 class Line:
     """What the tables of options found in one command."""
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Executor:
-    may_have_embedded = False  # a file, in its last compile
+    inputs: list[str] | None = None  # all that its last compile read, if that is known
 
     def __init__(self, view: ViewFacts, settings: dict[str, Any]) -> None:
         self._view = view
@@ -159,7 +159,7 @@ class Executor:
             return self._conclude(made.status, os.fsencode(made.stdout), os.fsencode(made.stderr))
         compiler = Compiler(self._view, self._settings, environ, self._parent)
         status = self._run_and_repair(compiler.run, unit, argv, environ)
-        self.may_have_embedded = compiler.may_have_embedded
+        self.inputs = compiler.inputs
         return status
 
     def run_other_line(self, unit: Unit, argv: list[str], environ: dict[str, str]) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 
-from .line import MayEmbedAFile, NotRepeatable
+from .line import NotRepeatable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def check_embeds_nothing(path: str, text: bytes) -> None:
         or _ASSEMBLER_INCLUDE.search(lower)
         or _READS_A_FILE.search(text)
     ):
-        raise MayEmbedAFile(f"{path} may read a file that is no header")
+        raise NotRepeatable(f"{path} may read a file that is no header")
 
 
 def _add(lookups: Lookups, header: bytes, path: str | None) -> None:

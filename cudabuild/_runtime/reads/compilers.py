@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from ..execute import gcc_options
 from ..execute.process import run_and_capture
 from ..rewrite.programs import compiler_environment, which
 from ..rewrite.unit import SOURCE_ENDINGS, Unit
@@ -20,7 +21,7 @@ _SYSTEM_LIBRARIES = [
     for folder in (f"lib/{_TRIPLET}", "lib64", "lib")
 ]
 _NAMES_AN_OUTPUT = ("-o", "-MF", "-MT", "-MQ")
-_FORCE_A_HEADER = ("-include", "-imacros", "--include", "--imacros")
+_FORCE_A_HEADER = tuple(dash + name for name in gcc_options.HEADER_OPTIONS for dash in ("", "-"))
 _MILLISECONDS_FOR_STDIN = 2000
 _HELPERS = ("as", "ld", "cc1", "cc1plus", "collect2")
 _OTHER_LANGUAGES = (".s", ".S", ".sx", ".f", ".F", ".f90", ".F90", ".ptx", ".i", ".ii", ".h")

@@ -61,7 +61,8 @@ _WORDS: dict[Kind, str] = {
     "no-device-debug": "code with device LTO only gets line numbers: nvcc refuses -G for it",
     "added-run-path": "added the run path {subject}",
     "removed-run-path": "removed a view from a run path",
-    "trimmed": "left out those of torch's declarations that a file cannot reach",
+    "trimmed": "left out those of torch's declarations that a file cannot reach,"
+    " and let gcc keep more garbage in their place",
     "parallel-steps": "ran nvcc's steps side by side, on idle cores",
     "reused-step": "took the work of {subject} from the cache",
     "side-by-side": "compiled {files} files side by side, the longest first",
