@@ -46,7 +46,7 @@ class Ptxas(CachedTask):
         """Its own option shares out whole kernels. nvcc's of that name changes their code."""
         if not self.step.outputs or "split-compile" in self.step.command:
             return False
-        if self.module.has_fixed_names or _KEEPS_FUNCTIONS.search(self.step.command):
+        if _KEEPS_FUNCTIONS.search(self.step.command):
             return False  # it changes relocatable code, and may change the others
         said = run_and_capture(["ptxas", "--help"], self.module.environ)
         return b"--split-compile" in said.stdout
