@@ -134,6 +134,20 @@ def test_an_old_program_builds_and_follows_its_files(old):
     assert f'{old.folder}/src/../include/old.h(2): error: identifier "mistake"' in said
 
 
+def test_after_one_files_failure_the_next_gets_all_its_certain_repairs_at_once(old):
+    noting = f'#!/bin/sh\necho "$*" >> calls\nexec {tools.CUDA}/bin/nvcc "$@"\n'
+    old.env["PATH"] = (
+        f"{write(old.folder / 'bin/nvcc', noting, executable=True).parent}:" + old.env["PATH"]
+    )
+    write(old.folder / "first.cu", "void f() { cudaThreadSynchronize(); }\n")
+    both = "int g(cudaDeviceProp* its) { cudaThreadSynchronize(); return its->clockRate; }\n"
+    write(old.folder / "second.cu", both)
+    write(old.folder / "Makefile", "all:\n\tnvcc -c first.cu -o a.o\n\tnvcc -c second.cu -o b.o\n")
+    old.cudabuild("--no-nvcc-steps", "make")
+    calls = (old.folder / "calls").read_text()
+    assert (calls.count("-o a.o"), calls.count("-o b.o")) == (2, 1)
+
+
 def test_lines_that_link_or_make_no_object_are_repaired_too(old):
     write(old.folder / "include/old.h", HEADER)
     write(old.folder / "src/main.cu", KERNEL)

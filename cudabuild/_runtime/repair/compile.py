@@ -74,6 +74,7 @@ class Repairer:
         outcome, last, says = failed, self._argv if failed else None, []
         for _ in range(_MOST_ATTEMPTS):
             lessons += memory.recall(self._memory_file)  # also those of compiles beside this one
+            lessons += self._going_along(lessons)
             attempt = self._attempt(lessons)
             if outcome and (new := self._learn(outcome, lessons, is_stuck=attempt.argv == last)):
                 lessons += new
@@ -95,6 +96,13 @@ class Repairer:
         unique = [lesson for index, lesson in enumerate(lessons) if lesson not in lessons[:index]]
         attempt.apply(unique, self._rules, self._files, self._settings.named_gpus)
         return attempt
+
+    def _going_along(self, known: list[Lesson]) -> list[Lesson]:
+        """A file that gets one certain repair from another's failure gets its others too."""
+        certain = (rule for rule in self._rules if rule.is_certain and not rule.flag)
+        fitting = [Lesson(rule=rule.name) for rule in certain if self._files.files_for(rule)]
+        new = [lesson for lesson in fitting if lesson not in known]
+        return new if len(new) < len(fitting) else []
 
     def _learn(self, outcome: Outcome, known: list[Lesson], is_stuck: bool) -> list[Lesson]:
         """`is_stuck`: what is known would only repeat the compile that failed."""
