@@ -22,7 +22,7 @@ def main() -> None:
     if not (is_ours and option_value(command, "-o") and "-c" in command):
         os.execv(command[0], command)
     write_empty_object(command, str(sources[0]))
-    if sources[0].suffix == ".cu" and sources[0].stat().st_size:
+    if sources[0].suffix == ".cu":
         variables = {name: os.environ[name] for name in READ_BY_NVCC if name in os.environ}
         call = {"command": command, "folder": os.getcwd(), "variables": variables}
         with calls.open("a") as file:

@@ -30,7 +30,7 @@ PACKAGES = {
     "torch-cluster": {"version": "1.6.3", "command": f"env FORCE_CUDA=1 {INSTALL}"},
     "mamba-ssm": {"version": "2.3.2.post1", "command": INSTALL},
     "deepspeed": {"version": "0.20.3", "command": INSTALL, "variables": {"DS_BUILD_OPS": "1"}},
-    "flash-attn": {"version": "2.8.3.post2", "command": INSTALL, "kernels": "csrc/flash_attn/src"},
+    "flash-attn": {"version": "2.8.3.post2", "command": INSTALL},
     "apex": {"github": "NVIDIA/apex", "commit": "6424da3b", "command": INSTALL},
 }
 ROWS = PACKAGES | {name: row for name, row in REPOSITORIES.items() if "stops" not in row}
@@ -47,10 +47,18 @@ def make_tree(name: str, tree: Path, options: argparse.Namespace) -> None:
         next(unpacked.iterdir()).rename(tree)
     else:
         check_out(name, row, tree, options.clones)
-    if "kernels" in row:
-        for file in (tree / row["kernels"]).glob("*.cu"):
-            if not any(map(file.match, options.kernels)):
-                file.write_text("")
+    if name == "flash-attn" and options.kernels:
+        keep_only_kernels(tree / "setup.py", options.kernels)
+
+
+def keep_only_kernels(script: Path, patterns: list[str]) -> None:
+    """flash-attn's script has a line for each source."""
+
+    def is_kept(line: str) -> bool:
+        source = re.fullmatch(r'\s*"(csrc/flash_attn/.*\.(?:cu|cpp))",\s*', line)
+        return not source or any(map(Path(source[1]).match, patterns))
+
+    script.write_text("".join(filter(is_kept, script.read_text().splitlines(keepends=True))))
 
 
 def build(name: str, side: str, options: argparse.Namespace) -> set[Part] | None:
@@ -112,7 +120,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--sides", nargs="*", choices=("on", "off"), default=("on", "off"))
     parser.add_argument("--whole", action="store_true", help="with levers off, compile all code")
-    parser.add_argument("--kernels", nargs="+", default=["*"], help="patterns for flash-attn's")
+    parser.add_argument("--kernels", nargs="+", help="patterns for some of flash-attn's files")
     parser.add_argument("--clones", type=Path, help="a folder with a checkout of each, by name")
     parser.add_argument("--sdists", type=Path, help="where the sdists are, or are to be put")
     options = parser.parse_args()
