@@ -187,7 +187,7 @@ def test_a_long_ptxas_shares_out_its_kernels_and_the_host_compiler_runs_beside_i
     kernels = [f"__global__ void k{n}(int *p) {{ {filler} *p = {n}; }}\n" for n in range(2)]
     write(project / "a.cu", "".join(kernels) + "void run(int unused) { k1<<<1, 1>>>(0); }")
     line = f"a.cu -O2 -Xcompiler -Wunused-parameter {SM_90}"
-    left, _ = build(shell, project, line)
+    left, _ = build(shell, project, line, "--jobs=2")  # so they have to share the second core
     code = device_code(project / "a.o", CUOBJDUMP)
     plain = build_plainly(shell, project, line)
     assert len(code) == 2 and code == device_code(project / "a.o", CUOBJDUMP)

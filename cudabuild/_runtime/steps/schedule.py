@@ -91,7 +91,9 @@ class Schedule:
             # Those of other architectures are likely to follow soon.
             sharing = sum(task.step.kind == PTXAS for task in self._ready + self._waiting)
             task = self._ready.pop(0)
-            threads = max(1, min(task.useful_threads, free // max(1, sharing)))
+            # The host compiler ends long before ptxas, which starts on one thread anyway.
+            soon_free = sum(isinstance(running, HostAhead) for running, _ in self._running.values())
+            threads = max(1, min(task.useful_threads, (free + soon_free) // max(1, sharing)))
             self._running[Child(task.command(threads), task.environ())] = task, threads
         self._cores.resize(max(1, self._busy()))
 
