@@ -19,7 +19,7 @@ from pathlib import Path
 
 from device_code import Part, device_code, differences, find_cuobjdump
 from harness import argument_parser, cudabuild, fetch_sdist, site_packages, timed
-from nvcc_recorder import put_behind_shims
+from nvcc_recorder import option_value, put_behind_shims
 from old_repositories import REPOSITORIES, apply_patch, check_out, prepare
 from speed import LEVERS
 
@@ -94,6 +94,9 @@ def compile_kernels(work: Path) -> list[Path]:
         output = work / f"{number}.fatbin"
         command = [word for word in call["command"] if word != "-c"] + ["-fatbin"]
         command[command.index("-o") + 1] = output
+        if depfile := option_value(command, "-MF", "--dependency-output"):
+            command[command.index(depfile)] = f"{output}.d"
+        os.makedirs(call["folder"], exist_ok=True)  # an editable build has removed it
         env = os.environ | call["variables"]
         done = subprocess.run(command, cwd=call["folder"], env=env, capture_output=True, text=True)
         if done.returncode:

@@ -14,7 +14,7 @@ from .._runtime.rewrite.remembered import VIEW_VARIABLE
 from .ahead_process import (
     AheadProcess,
     check_same_surroundings,
-    find_edited_input,
+    find_changed_input,
     put_in_place,
     remove_outdated,
     remove_waiting,
@@ -120,12 +120,12 @@ class Scheduler:
             if result and result.argv != claim.argv:
                 _log.debug("%s was compiled ahead with another line", job.line.source)
                 return None
-            if result and result.status == 0 and (edited := find_edited_input(job, result)):
-                _log.debug("%s has changed since %s was compiled ahead", edited, job.line.source)
+            if result and (changed := find_changed_input(result)):
+                _log.debug("%s has changed since %s was compiled ahead", changed, job.line.source)
                 return None
             if result and result.status == 0:
                 put_in_place(job, result)
-            return result and result.replace(inputs=[])  # the shim has no use for them
+            return result and result.replace(inputs=[], absent=[])  # of no use to the shim
         except OSError as error:
             _log.debug("cannot put %s in place: %s", output, error)
             return None

@@ -107,10 +107,10 @@ def put_in_place(job: Job, result: AheadResult) -> None:
     os.replace(f"{job.waiting}.o", job.line.output)
 
 
-def find_edited_input(job: Job, result: AheadResult) -> str | None:
-    """The waiting object has the time at which its compile began. Raises OSError."""
-    began = os.stat(f"{job.waiting}.o").st_mtime_ns
-    return next((path for path in result.inputs if os.stat(path).st_ctime_ns > began), None)
+def find_changed_input(result: AheadResult) -> str | None:
+    """Raises OSError for one that is gone."""
+    edited = (path for path in result.inputs if os.stat(path).st_ctime_ns > result.began)
+    return next(edited, None) or next(filter(os.path.isfile, result.absent), None)
 
 
 def remove_outdated(job: Job) -> None:

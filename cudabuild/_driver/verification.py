@@ -73,7 +73,7 @@ def check_built(
     """`built.wheel` may be gone by now, but its name still says what was built."""
     assert built.wheel is not None
     request, variables = plan.inputs.request, {**plan.inputs.environ, **built.spec.variables}
-    has_cuda = built.source.has_cuda and "cuda" in built.subject.needs
+    has_cuda = built.source.has_kernels and "cuda" in built.subject.needs
     facts = checks.BuildFacts(
         variables, has_cuda, built.expected, built.source.declares_cuda_extension, note
     )
@@ -99,7 +99,7 @@ def check_setup_script(plan: Plan, started_ns: int, note: checks.NoteLibraries) 
         return []
     facts = checks.BuildFacts(
         plan.environment(),
-        subject.source.has_cuda and "cuda" in subject.needs,
+        subject.source.has_kernels and "cuda" in subject.needs,
         declares_cuda_extension=subject.source.declares_cuda_extension,
         note=note,
     )

@@ -44,6 +44,7 @@ class Source(NamedTuple):
     imports: frozenset[str]  # by setup.py and its helpers
     uses_torch: bool
     has_cuda: bool
+    has_kernels: bool  # a CUDAExtension may be C++ that only calls CUDA's libraries
     declares_cuda_extension: bool
     cuda_is_optional: bool
     least_cmake: Version
@@ -70,9 +71,11 @@ def read_source(folder: Path) -> Source:
 
     requires, extras = _requirements(folder, stated, project, given)
     is_project = bool(setup or pyproject or cmake) or any(folder.glob("[Mm]akefile*"))
-    has_cuda = "CUDAExtension" in scripts or (
+    declares_cuda_extension = "CUDAExtension" in scripts
+    has_kernels = bool(declares_cuda_extension and re.search(r"\.cu\b", scripts)) or (
         is_project and any(path.suffix == ".cu" for path in files_in(folder, 10_000))
     )
+    has_cuda = declares_cuda_extension or has_kernels
     least_cmake = re.search(r"cmake_minimum_required\s*\(\s*VERSION\s+([\d.]+)", cmake, re.I)
     return Source(
         folder=folder,
@@ -91,8 +94,9 @@ def read_source(folder: Path) -> Source:
             or _FINDS_TORCH.search(cmake)
         ),
         has_cuda=has_cuda,
-        declares_cuda_extension="CUDAExtension" in scripts,
-        cuda_is_optional="CppExtension" in scripts or "CUDAExtension" not in scripts,
+        has_kernels=has_kernels,
+        declares_cuda_extension=declares_cuda_extension,
+        cuda_is_optional="CppExtension" in scripts or not declares_cuda_extension,
         least_cmake=parse_version(least_cmake[1]) if least_cmake else (),
         download_switches=tuple(_FORCES_BUILD.findall(setup)),
         torch_is_optional=not (

@@ -327,7 +327,9 @@ class AheadResult(Record):
     status: int
     argv: list[str]  # as rewritten
     depfile: str
-    inputs: list[str]  # a change to one of these since the start makes the object worthless
+    began: int  # by the file system's clock
+    inputs: list[str]  # the result is worthless if one of these has changed since then,
+    absent: list[str]  # or one of these has appeared
     stdout: str
     stderr: str = ""
 

@@ -173,6 +173,7 @@ def test_only_the_interpreters_debug_flag_is_dropped(active):
     own = " ".join(json.loads(active.env["CUDABUILD_SHIM"])["interpreter_cflags"])
     assert "-g" not in printed(active, active.env["CXX"], f"{own} -c a.cpp")
     assert "-g" in printed(active, active.env["CXX"], f"{own} -c a.cpp -g")
+    assert "-g" in printed(active, active.env["CXX"], f"{own} -c a.cpp -gsplit-dwarf")
     assert "-g" in printed(active, active.env["CXX"], "-O2 -g -c a.cpp")
     assert (
         json.loads(active.json("env", CXXFLAGS="-O2 -g")["env"]["CUDABUILD_SHIM"])[

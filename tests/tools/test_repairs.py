@@ -148,6 +148,14 @@ def test_after_one_files_failure_the_next_gets_all_its_certain_repairs_at_once(o
     assert (calls.count("-o a.o"), calls.count("-o b.o")) == (2, 1)
 
 
+def test_a_file_that_another_files_repair_would_break_is_compiled_as_it_is(old):
+    write(old.folder / "first.cu", "void f() { cudaThreadSynchronize(); }\n")
+    write(old.folder / "second.cu", "enum { cudaThreadSynchronize, other };\n")
+    write(old.folder / "Makefile", "all:\n\tnvcc -c first.cu\n\tnvcc -c second.cu\n")
+    old.cudabuild("make")
+    assert (old.folder / "second.o").exists()
+
+
 def test_lines_that_link_or_make_no_object_are_repaired_too(old):
     write(old.folder / "include/old.h", HEADER)
     write(old.folder / "src/main.cu", KERNEL)

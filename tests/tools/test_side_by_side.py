@@ -22,15 +22,26 @@ if [[ $* == *" -c "*.cpp* && $* != *cudafe* ]]; then
 fi
 exec g++ "$@"
 """
-# Edits a header once the two later extensions have their objects.
+# Writes a header once nothing is being compiled ahead any more.
 EDITING_LINKER = """#!/bin/bash
-for _ in {1..600}; do
-  (( $(find build -name '*.ahead?.o' -size +0 | wc -l) == 2 )) && break
-  sleep 0.05
-done
-echo '#define BASE 20' > base.h
+is_compiling() {
+  find /proc/[0-9]*/cwd -maxdepth 0 -lname "$PWD" | sed s/cwd/cmdline/ | xargs grep -qzx task
+}
+for _ in {1..600}; do is_compiling 2>/dev/null || break; sleep 0.05; done
+echo '#define BASE 20' > "$WRITTEN"
 exec "$@"
 """
+LATE_HEADERS = {  # the source's start, and the header that is written
+    "edited": ("#include <base.h>", "second/base.h"),
+    "hiding": ("#include <base.h>", "first/base.h"),
+    "hiding-beside": ('#include "base.h"', "base.h"),
+    "missing": ("#include <late.h>", "first/late.h"),
+    "mended": ("#include <broken.h>", "second/broken.h"),
+    "tested": (
+        "#if __has_include(<a.h>)\n#define BASE 20\n#else\n#define BASE 0\n#endif",
+        "first/a.h",
+    ),
+}
 VALUE = 'extern "C" int value() { return VALUE; }\n'
 SETUP = """
 import os, shutil
@@ -268,14 +279,38 @@ def test_two_packages_build_side_by_side_one_of_them_editable(shell, installer):
 
 
 @pytest.mark.parametrize("options", [[], ["--no-object-cache"]], ids=["cached", "not-cached"])
-def test_a_header_that_is_edited_before_a_files_turn_counts(shell, options):
+@pytest.mark.parametrize("change", LATE_HEADERS)
+def test_a_header_that_is_written_before_a_files_turn_counts(shell, change, options):
     del shell.env["CXX"]
-    more = "extensions[0].extra_link_args = ['-wrapper', './edit']"
-    tree = package(shell, more, value=f'#include "base.h"\n{VALUE.replace("VALUE", "BASE+VALUE")}')
-    write(tree / "base.h", "#define BASE 10\n")
+    text, shell.env["WRITTEN"] = LATE_HEADERS[change]
+    more = """
+extensions = [extension(n, include_dirs=["first", "second"]) for n in (1, 2, 3)]
+extensions[0].extra_link_args = ["-wrapper", "./edit"]
+extensions[0].sources = ["plain.cpp"]
+"""
+    value = f"{text}\n{VALUE.replace('VALUE', 'BASE + VALUE')}"
+    tree = package(shell, more, value=value, plain=VALUE)
+    write(tree / "first/.keep")
+    write(tree / "second/base.h", "#define BASE 10\n")
+    write(tree / "second/broken.h", "#define BASE mistake\n")
     write(tree / "edit", EDITING_LINKER, executable=True)
     build(shell, tree, *options)
-    assert values(tree) == [11, 22, 23]
+    assert values(tree) == [1, 22, 23]
+
+
+def test_a_build_that_writes_through_a_mapped_file_is_not_rehearsed(shell):
+    more = """
+import mmap
+header = mmap.mmap(os.open("base.h", os.O_RDWR), 0)
+class Build(build_ext):
+    def build_extension(self, extension):
+        header[13] += 1
+        super().build_extension(extension)
+"""
+    tree = package(shell, more, value=f'#include "base.h"\n{VALUE.replace("VALUE", "BASE")}')
+    write(tree / "base.h", "#define BASE 1\n")
+    build(shell, tree)
+    assert values(tree) == [2, 3, 4]
 
 
 @pytest.mark.parametrize("options", [[], ["--no-object-cache"]], ids=["cached", "not-cached"])

@@ -74,6 +74,21 @@ def test_old_code_becomes_new(old, new):
 
 
 @pytest.mark.parametrize(
+    "own",
+    [
+        "inline cudaError_t cudaThreadSynchronize() { return cudaDeviceSynchronize(); }",
+        "static auto cudaThreadExit(void) noexcept -> int\n{ return cudaDeviceReset(); }",
+        "int cudaThreadSetLimit(cudaLimit l, size_t n) { return cudaDeviceSetLimit(l, n); }",
+        "const auto cudaThreadSynchronize = cudaDeviceSynchronize;",
+        "cudaError_t (*cudaThreadSynchronize)() = cudaDeviceSynchronize;",
+    ],
+)
+def test_a_packages_own_stand_in_for_a_removed_function_stays(own):
+    use = "void f() { if (cudaThreadSynchronize()) { cudaThreadExit(); } }"
+    assert repaired(f"{own}\n{use}") == f"{own}\n{use}" and "cudaThread" not in repaired(use)
+
+
+@pytest.mark.parametrize(
     ("before", "after"),
     [
         ("#ifndef G\n#define G\n", "#include <a>\nuint8_t a;\n#endif\n"),

@@ -103,3 +103,14 @@ def test_a_tried_import_of_torchs_builder(tmp_path, imported, requires, uses_tor
     (tmp_path / "setup.py").write_text(f"{tried}\nsetup(install_requires={requires})\n")
     source = read_source(tmp_path)
     assert (source.uses_torch, source.torch_is_optional) == (uses_torch, is_optional)
+
+
+@pytest.mark.parametrize(
+    ("sources", "file", "has_kernels"),
+    [("['a.cpp']", "a.cpp", False), ("['made.cu']", "a.cpp", True), ("glob('*')", "a.cu", True)],
+)
+def test_a_cuda_extension_may_have_no_kernels(tmp_path, sources, file, has_kernels):
+    (tmp_path / "setup.py").write_text(f"setup(ext_modules=[CUDAExtension('a', {sources})])")
+    (tmp_path / file).touch()
+    source = read_source(tmp_path)
+    assert (source.has_cuda, source.has_kernels) == (True, has_kernels)

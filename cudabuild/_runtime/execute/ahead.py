@@ -6,16 +6,17 @@ import contextlib
 import os
 import resource
 
-from ..protocol import AheadResult, AheadTask, Fault
+from ..protocol import AheadResult, AheadTask, Fault, ShimSettings
 from ..reads import journal
 from ..rewrite import gcc, nvcc, programs
 from ..rewrite.inputs import RewriteSettings, ViewFacts, read_settings, read_view
 from ..rewrite.search_paths import is_inside
 from ..rewrite.unit import Unit
-from .ahead_inputs import find_inputs
+from .ahead_inputs import find_inputs, find_searched
 from .line import NotRepeatable
 from .process import AnonymousFile
 from .repeatable import check_outputs, read_line
+from .roots import Roots
 from .shim import Executor
 
 
@@ -42,24 +43,42 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
     executor = Executor(view, {**settings, "side_by_side": False})  # or it would wait for itself
     status, stdout = _compile(executor, own, argv, command.environ)
     try:
-        inputs = executor.inputs or find_inputs(own, argv, command.environ, status == 0)
+        read = executor.inputs or find_inputs(own, argv, command.environ, status == 0)
+        inputs, absent = _paths_to_watch(
+            unit, read, view, ShimSettings.parse(settings), command.environ
+        )
     except (NotRepeatable, OSError) as error:
         for made in filter(os.path.isfile, (own.output, own.depfile)):
             os.unlink(made)
         return Fault(text=str(error))
-    # A repair writes its copies after the start, and nothing changes them later.
-    copies = [os.path.dirname(settings["repairs"])] if settings.get("repairs") else []
-    paths = (os.path.join(os.getcwd(), name) for name in (unit.source, *inputs))
-    inputs = [path for path in paths if not is_inside(path, copies)]
     if status == 0:
         _put_aside(waiting, own, unit)
         os.utime(waiting + ".o", ns=(started, started))  # so that any edit since then is newer
         if journal.VARIABLE in environ:
             journal.note(environ[journal.VARIABLE], journal.MADE, [os.path.abspath(unit.output)])
-    depfile = unit.depfile and os.path.abspath(unit.depfile)
     return AheadResult(
-        status=status, argv=command.argv, depfile=depfile, stdout=stdout, inputs=inputs
+        status=status,
+        argv=command.argv,
+        depfile=unit.depfile and os.path.abspath(unit.depfile),
+        began=started,
+        inputs=inputs,
+        absent=absent,
+        stdout=stdout,
     )
+
+
+def _paths_to_watch(
+    unit: Unit, read: list[str], view: ViewFacts, settings: ShimSettings, environ: dict[str, str]
+) -> tuple[list[str], list[str]]:
+    """Give those that must stay as they are, and those that must stay absent."""
+    # A repair writes its copies after the start, and nothing changes them later.
+    copies = [os.path.dirname(settings.repairs)] if settings.repairs else []
+    paths = (os.path.join(os.getcwd(), name) for name in (unit.source, *read))
+    inputs = [path for path in paths if not is_inside(path, copies)]
+    roots = Roots.of_this_compile(settings.roots, view.folder)
+    searched = find_searched(unit, inputs, roots, environ)
+    found = set(filter(os.path.isfile, searched))
+    return sorted({*inputs, *found}), sorted(searched - found)
 
 
 def _take_on_limits(build: int) -> None:

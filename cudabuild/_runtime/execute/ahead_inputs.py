@@ -1,4 +1,4 @@
-"""The files that a compile has read before its turn, where the cache has not worked them out."""
+"""The files on which a compile before its turn depends: those that it read, and those it missed."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ import os
 from ..rewrite.programs import compiler_environment
 from ..rewrite.unit import Unit
 from . import depfile
+from .cache_key import split_search_path
+from .compiler_facts import SEARCH_VARIABLES
 from .digests import read_regular_file
 from .line import NotRepeatable
 from .process import AnonymousFile, run_and_capture
-from .source_text import check_embeds_nothing
+from .roots import OWN_ROOTS, Roots
+from .source_text import check_embeds_nothing, scan
 
 _NAMES_AN_OUTPUT = ("-o", "--output-file", "-MF", "--dependency-output", "-MT", "-MQ")
 _MAKES_AN_OUTPUT = (
@@ -29,12 +32,24 @@ def find_inputs(unit: Unit, argv: list[str], environ: dict[str, str], is_made: b
             asking = [*_without_outputs(unit, argv), "-M", "-MF", listing.path]
             run_and_capture(asking, compiler_environment(environ))
             listed = depfile.read(listing.path, family)
-    if is_made and not listed:
+    if not listed:  # as when one is missing, which may be there by its turn
         raise NotRepeatable("its headers cannot be listed")
     inputs = list(filter(os.path.isfile, dict.fromkeys([unit.source, *listed])))
     for path in inputs:
         check_embeds_nothing(path, read_regular_file(path))
     return inputs
+
+
+def find_searched(unit: Unit, inputs: list[str], roots: Roots, environ: dict[str, str]) -> set[str]:
+    """Give each path at which the package's own files may have looked. Raises NotRepeatable."""
+    own = (p for p in inputs if roots.name_of(p) in ("", *OWN_ROOTS) and not p.startswith("/usr/"))
+    lookups = scan({path: read_regular_file(path) for path in own}, allows_clocks=True)
+    of_variables = (f for name in SEARCH_VARIABLES for f in split_search_path(environ, name))
+    folders, names = {*unit.include_dirs, *of_variables}, lookups.names | lookups.in_macros
+    paths = {os.path.join(os.getcwd(), folder, name) for folder in folders for name in names}
+    for path, quoted in lookups.quoted.items():
+        paths.update(os.path.join(os.path.dirname(path), name) for name in quoted)
+    return paths
 
 
 def _without_outputs(unit: Unit, argv: list[str]) -> list[str]:

@@ -38,12 +38,14 @@ class Lookups:
         self.in_macros: set[str] = set()  # what such a macro may stand for
 
 
-def scan(texts: Mapping[str, bytes]) -> Lookups:
+def scan(texts: Mapping[str, bytes], allows_clocks: bool = False) -> Lookups:
     """Read the texts, which are given by their paths. Raises NotRepeatable."""
     lookups = Lookups()
     joined = {path: _join_lines(text) for path, text in texts.items()}
     for path, text in joined.items():
-        _check_for_unlisted_inputs(path, text)
+        check_embeds_nothing(path, text)
+        if not allows_clocks and _CLOCKS.search(text):
+            raise NotRepeatable(f"{path} may use the date or the time")
         for header in set(_INCLUDE.findall(text)):
             if header:
                 _add(lookups, header, path)
@@ -63,12 +65,6 @@ def text_of_macros(macros: list[str]) -> bytes:
 
 def _join_lines(text: bytes) -> bytes:
     return text.replace(b"\\\r\n", b"").replace(b"\\\n", b"").replace(b"%:", b"#")
-
-
-def _check_for_unlisted_inputs(path: str, text: bytes) -> None:
-    check_embeds_nothing(path, text)
-    if _CLOCKS.search(text):
-        raise NotRepeatable(f"{path} may use the date or the time")
 
 
 def check_embeds_nothing(path: str, text: bytes) -> None:

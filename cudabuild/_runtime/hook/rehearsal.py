@@ -10,6 +10,7 @@ import builtins
 import fcntl
 import io
 import os
+import re
 import signal
 import stat
 import sys
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 _MOST_CALLS = 5000
+_WRITABLE_FILE = rb"(?m)^\S+ .w.s [^/\n]*/(?!dev/|memfd:|SYSV)(?!.*\(deleted\)$)"
 _SECONDS_FOR_A_CALL = 5  # a build may be waiting for an object that never comes
 
 
@@ -33,6 +35,9 @@ def find_obstacle() -> str:
     """Name what may write a source at any time, and that a fork would not wait for."""
     if threading.active_count() > 1:
         return "it has threads of its own"
+    with open("/proc/self/maps", "rb") as mappings:
+        if re.search(_WRITABLE_FILE, mappings.read()):  # which a fork would write to as well
+            return "it has mapped a file for writing"
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

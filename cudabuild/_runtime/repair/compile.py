@@ -87,6 +87,10 @@ class Repairer:
             if outcome.status == 0:
                 break
         assert outcome is not None
+        if outcome.status != 0 and not failed and last != self._argv:
+            plain = run(self._unit, self._argv)  # what other files have taught may not fit this one
+            if plain.status == 0:
+                return plain, []
         return outcome, list(dict.fromkeys(says))
 
     def _attempt(self, lessons: list[Lesson]) -> Attempt:

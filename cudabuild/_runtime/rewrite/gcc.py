@@ -30,6 +30,8 @@ _INCLUDE_OPTIONS = ("-iquote", "-I", "-isystem", "-idirafter")  # in the order o
 _NOT_IN_OBJECT = ("-o", "-MF", "-MT", "-MQ", "-MD", "-MMD", "-MP")
 _MAKES_NO_OBJECT = ("-E", "-S", "-M", "-MM", "-fsyntax-only", "-###")
 _NEEDS_NO_RUN_PATH = ("-static", "-r", "-nostdlib")
+# A package that gives one of these counts on the interpreter's -g.
+_SHAPE_DEBUG_INFO = ("-gsplit-dwarf", "-gz", "-gpubnames", "-ggnu-pubnames", "-fdebug-types-")
 _NOT_FOR_A_TRACE = (INPUT, "-c", "-x", *_NOT_IN_OBJECT, *_MAKES_NO_OBJECT, "-MG", "-P")
 _WRITE_WHILE_PREPROCESSING = ("-Wp,-M", "-save-temps", "-fdump", "-MJ")
 _MAX_RESPONSE_FILE_DEPTH = 15
@@ -185,6 +187,8 @@ def _needs_later_standard(
 def _drop_interpreter_debug(words: list[str], cflags: list[str]) -> list[str]:
     """Drop a -g only where it stands inside the interpreter's own CFLAGS."""
     if "-g" not in cflags or len(cflags) < 2:
+        return words
+    if any(word.startswith(_SHAPE_DEBUG_INFO) and word not in cflags for word in words):
         return words
     for start in range(len(words)):
         end = start + len(cflags)
