@@ -67,10 +67,11 @@ def build(name: str, side: str, options: argparse.Namespace) -> set[Part] | None
     env = prepare(name, row, work, options) | row.get("variables", {})
     env["CUDABUILD_CACHE_DIR"] = str(work / "cache")
     switches = [f"--no-{lever}" for lever in LEVERS if side == "off"]
+    # A recorded compile never fails, and so gets no repair. Both sides need the same text.
+    if name in REPOSITORIES and not options.whole:
+        apply_patch(work / "tree", env)
     is_recorded = side == "off" and not options.whole
     if is_recorded:
-        if name in REPOSITORIES:  # a compile that never fails would get no repair
-            apply_patch(work / "tree", env)
         recorder = [sys.executable, "-S", RECORDER, work / "calls.jsonl"]
         env |= put_behind_shims(recorder, work / "bin", options.cuda, env)
     command = cudabuild(*OPTIONS, *switches, *shlex.split(row["command"]))
