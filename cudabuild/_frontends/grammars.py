@@ -53,7 +53,7 @@ _UV_WITH_VALUE = """
     --override/--overrides --package --prerelease --prerelease-package --project --python/-p
     --python-platform --python-preference --python-version --refresh-package --reinstall-package
     --requirement/--requirements/-r --resolution --torch-backend --upgrade-group
-    --upgrade-package/-P --only-install-package --preview-features --python-fetch
+    --upgrade-package/-P --only-install-package --preview-features --python-fetch --tls-ca-store
 """
 _UV_SWITCHES = """
     --force-reinstall/--reinstall --help/-h --no-cache-dir/--no-cache/-n --quiet/-q --upgrade/-U

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 _INDEX_OPTIONS_WITH_VALUE = """
     --index-url --extra-index-url --find-links --trusted-host --cert --client-cert --proxy --timeout
     --retries --keyring-provider --index --default-index --index-strategy --allow-insecure-host
-    --torch-backend --config-file --exclude-newer --uploaded-prior-to --prerelease
+    --torch-backend --config-file --exclude-newer --uploaded-prior-to --prerelease --tls-ca-store
 """.split()
 _INDEX_SWITCHES = """
     --no-index --pre --offline --native-tls --system-certs --no-config --isolated

@@ -284,7 +284,9 @@ def test_a_stale_package_is_rebuilt_from_where_it_came(shell, verify, installer)
 
     def make_stale():
         stamp = shell.site / "quick-1.0.dist-info/cudabuild.json"
-        stamp.write_text(stamp.read_text().replace('"torch": "', '"torch": "0.'))
+        text = stamp.read_text().replace('"torch": "', '"torch": "0.')
+        stamp.unlink()  # it is a hard link into uv's cache, which equal wheels share
+        stamp.write_text(text)
 
     shell.cudabuild("--arch=80", *install)
     make_stale()
