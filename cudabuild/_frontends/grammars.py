@@ -54,6 +54,7 @@ _UV_WITH_VALUE = """
     --python-platform --python-preference --python-version --refresh-package --reinstall-package
     --requirement/--requirements/-r --resolution --torch-backend --upgrade-group
     --upgrade-package/-P --only-install-package --preview-features --python-fetch --tls-ca-store
+    --variants-target
 """
 _UV_SWITCHES = """
     --force-reinstall/--reinstall --help/-h --no-cache-dir/--no-cache/-n --quiet/-q --upgrade/-U

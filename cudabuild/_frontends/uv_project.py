@@ -29,7 +29,7 @@ _ONLY_FOR_RUN = """
 _SHAPES_THE_LOCK = """
     --python --upgrade --upgrade-package --no-sources --offline --no-index --find-links --index-url
     --index --default-index --extra-index-url --native-tls --system-certs --index-strategy
-    --prerelease --resolution --exclude-newer --tls-ca-store
+    --prerelease --resolution --exclude-newer --tls-ca-store --variants-target
 """.split()
 _NOT_FOR_A_STAND_IN = """
     --project --directory --active --no-build-isolation --link-mode --compile-bytecode --check
