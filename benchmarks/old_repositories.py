@@ -114,17 +114,17 @@ def build(name: str, row: dict[str, str], options) -> dict[str, object]:
 
 
 def main() -> int:
-    rows = REPOSITORIES
     parser = argument_parser(__doc__, "old-repositories")
-    parser.add_argument("--only", nargs="+", choices=rows, default=list(rows))
+    parser.add_argument("--only", nargs="+", choices=REPOSITORIES, default=list(REPOSITORIES))
     parser.add_argument("--clones", type=Path, help="a folder with a checkout of each, by name")
     parser.add_argument("--plain", action="store_true", help="also build each patched, unprefixed")
     options = parser.parse_args()
     file = options.work / "results.json"
     for name in options.only:
-        save_result(file, name, build(name, rows[name], options))
-        if options.plain and "stops" not in rows[name]:
-            save_result(file, f"{name}, plain", build_plainly(name, rows[name], options))
+        row = REPOSITORIES[name]
+        save_result(file, name, build(name, row, options))
+        if options.plain and "stops" not in row:
+            save_result(file, f"{name}, plain", build_plainly(name, row, options))
     results = json.loads(file.read_text())
     return 0 if all(results[name]["is_right"] for name in options.only) else 1
 

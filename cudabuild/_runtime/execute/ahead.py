@@ -10,13 +10,11 @@ from ..protocol import AheadResult, AheadTask, Fault, ShimSettings
 from ..reads import journal
 from ..rewrite import gcc, nvcc, programs
 from ..rewrite.inputs import RewriteSettings, ViewFacts, read_settings, read_view
-from ..rewrite.search_paths import is_inside
 from ..rewrite.unit import Unit
-from .ahead_inputs import find_inputs, find_searched
+from .ahead_inputs import find_inputs, find_watched
 from .line import NotRepeatable
 from .process import AnonymousFile
 from .repeatable import check_outputs, read_line
-from .roots import Roots
 from .shim import Executor
 
 
@@ -44,7 +42,7 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
     status, stdout = _compile(executor, own, argv, command.environ)
     try:
         read = executor.inputs or find_inputs(own, argv, command.environ, status == 0)
-        inputs, absent = _paths_to_watch(
+        inputs, absent = find_watched(
             unit, read, view, ShimSettings.parse(settings), command.environ
         )
     except (NotRepeatable, OSError) as error:
@@ -65,20 +63,6 @@ def run_task(task: AheadTask) -> AheadResult | Fault:
         absent=absent,
         stdout=stdout,
     )
-
-
-def _paths_to_watch(
-    unit: Unit, read: list[str], view: ViewFacts, settings: ShimSettings, environ: dict[str, str]
-) -> tuple[list[str], list[str]]:
-    """Give those that must stay as they are, and those that must stay absent."""
-    # A repair writes its copies after the start, and nothing changes them later.
-    copies = [os.path.dirname(settings.repairs)] if settings.repairs else []
-    paths = (os.path.join(os.getcwd(), name) for name in (unit.source, *read))
-    inputs = [path for path in paths if not is_inside(path, copies)]
-    roots = Roots.of_this_compile(settings.roots, view.folder)
-    searched = find_searched(unit, inputs, roots, environ)
-    found = set(filter(os.path.isfile, searched))
-    return sorted({*inputs, *found}), sorted(searched - found)
 
 
 def _take_on_limits(build: int) -> None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 
+from ..protocol import ShimSettings
+from ..rewrite.inputs import ViewFacts
 from ..rewrite.programs import compiler_environment
+from ..rewrite.search_paths import is_inside
 from ..rewrite.unit import Unit
 from . import depfile
 from .cache_key import split_search_path
@@ -40,7 +43,23 @@ def find_inputs(unit: Unit, argv: list[str], environ: dict[str, str], is_made: b
     return inputs
 
 
-def find_searched(unit: Unit, inputs: list[str], roots: Roots, environ: dict[str, str]) -> set[str]:
+def find_watched(
+    unit: Unit, read: list[str], view: ViewFacts, settings: ShimSettings, environ: dict[str, str]
+) -> tuple[list[str], list[str]]:
+    """Give those that must stay as they are, and those that must stay absent."""
+    # A repair writes its copies after the start, and nothing changes them later.
+    copies = [os.path.dirname(settings.repairs)] if settings.repairs else []
+    paths = (os.path.join(os.getcwd(), name) for name in (unit.source, *read))
+    inputs = [path for path in paths if not is_inside(path, copies)]
+    roots = Roots.of_this_compile(settings.roots, view.folder)
+    searched = _find_searched(unit, inputs, roots, environ)
+    found = set(filter(os.path.isfile, searched))
+    return sorted({*inputs, *found}), sorted(searched - found)
+
+
+def _find_searched(
+    unit: Unit, inputs: list[str], roots: Roots, environ: dict[str, str]
+) -> set[str]:
     """Give each path at which the package's own files may have looked. Raises NotRepeatable."""
     own = (p for p in inputs if roots.name_of(p) in ("", *OWN_ROOTS) and not p.startswith("/usr/"))
     lookups = scan({path: read_regular_file(path) for path in own}, allows_clocks=True)

@@ -61,6 +61,8 @@ class Repairer:
         self._misplaced = include_folders.misplaced(unit)
         folders = [self._misplaced.get(folder, folder) for folder in unit.include_dirs]
         self._files = OwnFiles(sources, folders, view.folder)
+        certain = (rule for rule in self._rules if rule.is_certain and not rule.flag)
+        self._certain = [rule for rule in certain if self._files.files_for(rule)]
         top = settings.roots.get("src") or os.path.dirname(os.path.abspath(unit.source))
         self._name = ", ".join(os.path.relpath(source, top) for source in sources)
 
@@ -103,8 +105,7 @@ class Repairer:
 
     def _going_along(self, known: list[Lesson]) -> list[Lesson]:
         """A file that gets one certain repair from another's failure gets its others too."""
-        certain = (rule for rule in self._rules if rule.is_certain and not rule.flag)
-        fitting = [Lesson(rule=rule.name) for rule in certain if self._files.files_for(rule)]
+        fitting = [Lesson(rule=rule.name) for rule in self._certain]
         new = [lesson for lesson in fitting if lesson not in known]
         return new if len(new) < len(fitting) else []
 
@@ -118,7 +119,7 @@ class Repairer:
         called_for = [rule for rule in fitting if rule.error and re.search(rule.error, said)]
         # Those that are certain go along, to spare a failure each; a second choice waits its turn.
         if any(rule.is_certain for rule in called_for) or not is_stuck:
-            called_for = [rule for rule in fitting if rule.is_certain and not rule.flag]
+            called_for = [rule for rule in self._certain if rule.name not in names]
         new = [Lesson(rule=rule.name) for rule in called_for]
         if self._misplaced and include_folders.MISSES_A_HEADER.search(said):
             new.append(Lesson(rule=include_folders.LESSON))
